@@ -1,0 +1,1 @@
+//! Bucket arithmetic, the region's ledger and the edge's wallet.

@@ -1,0 +1,1 @@
+//! The runtime seam, the clock, the gRPC transport and the retry policy.

@@ -1,0 +1,1 @@
+//! A Raft host and store, generic over a state machine and a disk.

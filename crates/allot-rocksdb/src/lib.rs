@@ -1,0 +1,1 @@
+//! The Raft disk on RocksDB.

@@ -1,0 +1,1 @@
+//! A region's node: state machine and services.

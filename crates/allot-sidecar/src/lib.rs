@@ -1,0 +1,1 @@
+//! HTTP, gRPC and Envoy's rate limit service over an edge.
