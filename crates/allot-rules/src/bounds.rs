@@ -1,0 +1,16 @@
+//! Every bound on rules and rule files. Input past one is refused with an error that names it.
+
+/// The name of a rule, template, dimension, unit, service or region.
+pub const MAX_NAME_BYTES: usize = 128;
+/// A pattern, a tenant's name, or a key value of an emergency override.
+pub const MAX_VALUE_BYTES: usize = 512;
+pub const MAX_DESCRIPTION_BYTES: usize = 1024;
+/// Dimensions in a rule's `per`, or in the key of an emergency override.
+pub const MAX_KEY_DIMENSIONS: usize = 8;
+/// All the text of one rule, template or tenant. Two versions of it must fit a page of updates.
+pub const MAX_ITEM_BYTES: usize = 256 << 10;
+/// Ten years, in either unit.
+pub const MAX_PERIOD_SECONDS: u32 = 3660 * 86_400;
+pub const MAX_PERIOD_MONTHS: u32 = 120;
+/// The most that an emergency override may multiply a limit by.
+pub const MAX_FACTOR: u64 = 1_000_000;
