@@ -65,7 +65,9 @@ impl<'a, Cost: Copy + Default> Request<'a, Cost> {
     pub fn cost_in(&self, unit: Option<&str>) -> Cost {
         match unit {
             None => self.cost,
-            Some(unit) => self.costs.iter().find(|(name, _)| *name == unit).map_or_else(Cost::default, |c| c.1),
+            Some(unit) => {
+                self.costs.iter().find(|(name, _)| *name == unit).map_or_else(Cost::default, |c| c.1)
+            }
         }
     }
 }
