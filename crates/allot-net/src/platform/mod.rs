@@ -1,0 +1,19 @@
+//! What differs between production and simulation. Both modules export the same names.
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+#[cfg(not(madsim))]
+mod production;
+#[cfg(not(madsim))]
+pub use production::*;
+
+#[cfg(madsim)]
+mod simulation;
+#[cfg(madsim)]
+pub use simulation::*;
+
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// A connected socket of any kind.
+pub(crate) type Socket = Box<dyn Duplex>;

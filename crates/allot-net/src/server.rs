@@ -1,0 +1,156 @@
+//! The server side: HTTP/1 and HTTP/2 on one socket, with a shutdown that ends in bounded time.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use hyper_util::server::conn::auto::Builder;
+use tokio::sync::Semaphore;
+use tonic::Status;
+use tower::{Service, ServiceExt};
+
+use crate::deadline::grpc_timeout;
+use crate::hyper_runtime::HyperRuntime;
+use crate::platform::{Acceptor, Socket};
+use crate::{Address, bounds, watch};
+
+/// Who sent a request. Every request that a [`Listener`] serves has one in its extensions.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    /// `None` on a Unix socket.
+    pub address: Option<SocketAddr>,
+}
+
+/// A bound socket, made by [`Transport::listen`](crate::Transport::listen).
+#[derive(Debug)]
+pub struct Listener {
+    acceptor: Acceptor,
+    address: Address,
+}
+
+impl Listener {
+    pub(crate) async fn bind(address: &Address) -> io::Result<Self> {
+        let (acceptor, address) = Acceptor::bind(address).await?;
+        Ok(Self { acceptor, address })
+    }
+
+    /// The address that was bound, with the port that the system chose for port 0.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Serves an axum `Router`, tonic's `Routes` or any service like them, until `shutdown` completes.
+    ///
+    /// It then stops accepting, gives requests in flight `grace` to finish, and closes what is left.
+    /// Dropping the future closes every connection at once.
+    pub async fn serve<S, B>(self, service: S, shutdown: impl Future<Output = ()>, grace: Duration)
+    where
+        S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
+        S: Clone + Send + 'static,
+        B: http_body::Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Default + Send + 'static,
+    {
+        let slots = Arc::new(Semaphore::new(bounds::MAX_CONNECTIONS as usize));
+        let draining = watch::Sender::new(());
+        let accept_all = async {
+            let service = service;
+            while let Ok(slot) = slots.clone().acquire_owned().await {
+                let (socket, address) = self.accept().await;
+                let connection =
+                    serve_connection(socket, Peer { address }, service.clone(), draining.subscribe());
+                crate::spawn_detached(async move {
+                    connection.await;
+                    drop(slot);
+                });
+            }
+        };
+        tokio::select! {
+            biased;
+            () = shutdown => {}
+            () = accept_all => {}
+        }
+        drop(self.acceptor);
+        draining.send(());
+        if crate::timeout(grace, slots.acquire_many(bounds::MAX_CONNECTIONS)).await.is_err() {
+            tracing::debug!(address = %self.address, "closing connections that outlasted the shutdown");
+        }
+    }
+
+    async fn accept(&self) -> (Socket, Option<SocketAddr>) {
+        loop {
+            match self.acceptor.accept().await {
+                Ok(accepted) => return accepted,
+                Err(error) => {
+                    tracing::warn!(address = %self.address, %error, "cannot accept a connection");
+                    crate::sleep(bounds::ACCEPT_RETRY_DELAY).await;
+                }
+            }
+        }
+    }
+}
+
+/// `draining` changes when the connection should finish its requests, and closes when it must end.
+async fn serve_connection<S, B>(socket: Socket, peer: Peer, service: S, mut draining: watch::Receiver<()>)
+where
+    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
+    S: Clone + Send + 'static,
+    B: http_body::Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Default + Send + 'static,
+{
+    let handler = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        let limit = grpc_timeout(request.headers());
+        let response = service.clone().oneshot(request);
+        async move {
+            let Some(limit) = limit else { return response.await };
+            let too_late = |_| Ok(Status::deadline_exceeded("the call's deadline passed").into_http());
+            crate::timeout(limit, response).await.unwrap_or_else(too_late)
+        }
+    });
+    let protocols = protocols();
+    let mut connection = pin!(protocols.serve_connection(TokioIo::new(socket), handler));
+    loop {
+        tokio::select! {
+            biased;
+            outcome = &mut connection => {
+                if let Err(error) = outcome {
+                    tracing::debug!(%error, "a connection failed");
+                }
+                return;
+            }
+            signal = draining.changed() => match signal {
+                Ok(()) => connection.as_mut().graceful_shutdown(),
+                Err(watch::Closed) => return,
+            },
+        }
+    }
+}
+
+fn protocols() -> Builder<HyperRuntime> {
+    let mut builder = Builder::new(HyperRuntime);
+    // The date is cached per thread, which simulations would share, and no caller of ours reads it.
+    builder
+        .http1()
+        .timer(HyperRuntime)
+        .auto_date_header(false)
+        .header_read_timeout(bounds::HTTP1_IDLE_TIMEOUT)
+        .max_buf_size(bounds::MAX_HEADER_BYTES as usize);
+    builder
+        .http2()
+        .timer(HyperRuntime)
+        .auto_date_header(false)
+        .keep_alive_interval(bounds::SERVER_PING_INTERVAL)
+        .keep_alive_timeout(bounds::SERVER_PING_TIMEOUT)
+        .max_concurrent_streams(bounds::MAX_STREAMS_PER_CONNECTION)
+        // A proxy whose calls time out resets them in bulk, and must not lose its connection for it.
+        .max_pending_accept_reset_streams(bounds::MAX_STREAMS_PER_CONNECTION as usize)
+        .max_header_list_size(bounds::MAX_HEADER_BYTES)
+        .initial_stream_window_size(bounds::STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(bounds::CONNECTION_WINDOW_BYTES);
+    builder
+}
