@@ -1,5 +1,18 @@
 //! Every bound on rules and rule files. Input past one is refused with an error that names it.
 
+/// What a catalog holds at one time.
+pub const MAX_RULES: usize = 100_000;
+pub const MAX_TEMPLATES: usize = 10_000;
+pub const MAX_TENANTS: usize = 1_000_000;
+pub const MAX_DIMENSION_TYPES: usize = 1_000;
+pub const MAX_ACTIVE_OVERRIDES: usize = 1_000;
+/// One part of a changeset in the log. Grants wait behind a part, so it is small.
+pub const MAX_PART_BYTES: usize = 128 << 10;
+/// One page of updates to an edge.
+pub const MAX_PAGE_BYTES: usize = 1 << 20;
+/// Names of each kind in the list of those whose limit an override lowers.
+pub const MAX_NAMES_SHOWN: usize = 20;
+
 /// The name of a rule, template, dimension, unit, service or region.
 pub const MAX_NAME_BYTES: usize = 128;
 /// A pattern, a tenant's name, or a key value of an emergency override.

@@ -2,6 +2,7 @@
 
 mod book;
 pub mod bounds;
+pub mod catalog;
 mod emergency;
 mod key;
 mod limit;
