@@ -1,4 +1,4 @@
-//! Compiles every `.proto` file under `proto/allot/v1`, without `protoc`.
+//! Compiles every `.proto` file under `proto/allot/v1`, and Envoy's rate limit service, without `protoc`.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -14,6 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     files.retain(|path| path.extension().is_some_and(|extension| extension == "proto"));
     files.sort();
+    files.push(Path::new(PROTO_ROOT).join("envoy/service/ratelimit/v3/rls.proto"));
 
     let mut compiler = protox::Compiler::new([PROTO_ROOT])?;
     compiler.include_source_info(true).include_imports(true).open_files(files)?;
@@ -23,6 +24,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build_transport(false)
         .bytes(".")
         .btree_map(".")
+        .extern_path(".envoy.service.ratelimit.v3.RateLimitDescriptor.Entry", "crate::envoy::Entry")
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

@@ -6,5 +6,20 @@ pub mod v1 {
     tonic::include_proto!("allot.v1");
 }
 
-/// Describes [`v1`] and what it imports, comments included, for reflection.
+/// Envoy's rate limit service, from `proto/envoy`.
+pub mod envoy {
+    tonic::include_proto!("envoy.service.ratelimit.v3");
+
+    /// A descriptor's entry. Envoy copies a client's header into it whatever the bytes are, and fails open
+    /// on a call that cannot be decoded, so these `string` fields must not insist on UTF-8.
+    #[derive(Clone, PartialEq, Eq, Hash, prost::Message)]
+    pub struct Entry {
+        #[prost(bytes = "bytes", tag = "1")]
+        pub key: bytes::Bytes,
+        #[prost(bytes = "bytes", tag = "2")]
+        pub value: bytes::Bytes,
+    }
+}
+
+/// Describes [`v1`], [`envoy`] and what they import, comments included, for reflection.
 pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
