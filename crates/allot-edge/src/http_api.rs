@@ -64,7 +64,7 @@ impl HttpApi {
         &'a self,
         request: Request<'a, Cost>,
     ) -> Result<SmallVec<[Request<'a, Cost>; 2]>, InvalidRequest> {
-        let requests: SmallVec<_> = self.readings().map(|api| request.api(api)).collect();
+        let requests: SmallVec<[_; 2]> = self.readings().map(|api| request.api(api)).collect();
         // The first reading is the longer.
         requests[0].validate()?;
         Ok(requests)
