@@ -1,5 +1,10 @@
 //! Generated gRPC code and its conversions.
 
+mod error;
+mod rules;
+
+pub use error::{DecodeError, required};
+
 /// The public API, from `proto/allot/v1`.
 #[allow(clippy::large_enum_variant, reason = "generated")]
 pub mod v1 {

@@ -3,18 +3,27 @@
 mod book;
 pub mod bounds;
 pub mod catalog;
+mod dimension;
 mod emergency;
+mod invalid;
 mod key;
 mod limit;
+mod matcher;
 mod model;
 mod spec;
+mod spelling;
+mod validate;
 
 pub use book::{Cursor, RuleBook, RuleVersion, Staged, Update, UpdatePage};
 pub use emergency::{EmergencyOverride, Factor, OverrideAction, OverrideId};
+pub use invalid::{Invalid, suggestion};
 pub use key::{BucketKey, KeySpace, KeyValues, RuleId, VALUE_MISSING, VALUE_SEPARATOR};
 pub use limit::{Algorithm, Limit, MAX_TOKENS, OnOutage, Period, Scope};
+pub use matcher::{Bucket, CompiledLimit, CompiledRule, LimitSource, LookupError, Match, Matcher};
 pub use model::{
     Clause, Condition, Definitions, DimensionType, Mode, Name, OnMissing, Rule, TEMPLATE_DIMENSION,
-    TENANT_DIMENSION, Template, Tenant,
+    TENANT_DIMENSION, Template, Tenant, winning_limit,
 };
 pub use spec::{LimitSpec, Rate};
+pub use spelling::parse_count;
+pub use validate::validate_dimension_name;

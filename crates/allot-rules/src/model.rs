@@ -62,6 +62,11 @@ impl Rule {
         }
     }
 
+    /// The value of [`unit`](Self::unit) for a unit as written.
+    pub fn unit_named(name: &str) -> Option<Name> {
+        (!matches!(name, "" | "requests")).then(|| name.into())
+    }
+
     /// Whether templates and tenant overrides can set this rule's limit.
     pub fn is_per_tenant(&self) -> bool {
         self.per.iter().any(|dimension| &**dimension == TENANT_DIMENSION)
@@ -140,4 +145,11 @@ pub struct Definitions {
     pub templates: Vec<Template>,
     pub tenants: Vec<Tenant>,
     pub dimensions: BTreeMap<Name, DimensionType>,
+}
+
+/// The limit of a tenant's bucket, emergency overrides aside. `template` is the one that the tenant is on.
+pub fn winning_limit(rule: &Rule, template: Option<&Template>, tenant: Option<&Tenant>) -> LimitSpec {
+    let layers = [template.map(|template| &template.limits), tenant.map(|tenant| &tenant.overrides)];
+    let limits = layers.into_iter().filter_map(|limits| limits?.get(&rule.name));
+    limits.filter(|_| rule.is_per_tenant()).fold(rule.limit, |below, limit| limit.over(below))
 }
