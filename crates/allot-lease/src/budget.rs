@@ -1,0 +1,107 @@
+//! A limit, or a share of one, in the units of bucket arithmetic.
+
+use std::time::Duration;
+
+use allot_rules::{Algorithm, Limit, Period};
+
+use crate::bounds::{
+    ALLOWANCE_SPAN, CREDIT_PERCENT, ESCROW_PERCENT, EXACT_ESCROW_DIVISOR, LONGEST_INEXACT_PERIOD,
+};
+use crate::calendar::SECOND_NS;
+use crate::units::{Micro, Share};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Budget {
+    pub(crate) algorithm: Algorithm,
+    pub(crate) period: Period,
+    /// Refill per period.
+    pub(crate) count: Micro,
+    pub(crate) capacity: Micro,
+}
+
+impl Budget {
+    pub fn of(limit: &Limit) -> Self {
+        let capacity = if limit.algorithm == Algorithm::TokenBucket { limit.burst } else { limit.count };
+        Self {
+            algorithm: limit.algorithm,
+            period: limit.period,
+            count: Micro::tokens(limit.count),
+            capacity: Micro::tokens(capacity),
+        }
+    }
+
+    #[must_use]
+    pub fn part(self, share: Share) -> Self {
+        Self { count: share.of(self.count), capacity: share.of(self.capacity), ..self }
+    }
+
+    pub(crate) fn has_windows(&self) -> bool {
+        self.algorithm != Algorithm::TokenBucket
+    }
+
+    /// Whether the limit is never exceeded by so much as a token while the region is healthy.
+    pub(crate) fn is_exact(&self) -> bool {
+        self.period.nominal_seconds() > LONGEST_INEXACT_PERIOD.as_secs()
+    }
+
+    pub(crate) fn period_ns(&self) -> u128 {
+        u128::from(self.period.nominal_seconds()) * u128::from(SECOND_NS)
+    }
+
+    /// Tokens a second, on average.
+    pub(crate) fn rate(&self) -> f64 {
+        self.count.as_f64() / self.period.nominal_seconds() as f64
+    }
+
+    /// The average refill over `span`, rounded down.
+    pub(crate) fn refill_in(&self, span: Duration) -> Micro {
+        self.count.scale(span.as_millis() as u64, self.period.nominal_seconds() * 1000)
+    }
+
+    /// `percent` of the burst plus ten seconds of refill.
+    fn of_allowance(&self, percent: u64) -> Micro {
+        let refill =
+            self.count.0 / 100 * ALLOWANCE_SPAN.as_secs() as i64 / self.period.nominal_seconds() as i64;
+        Micro((self.capacity.0 / 100 + refill) * percent as i64)
+    }
+
+    /// The most that edges should hold between them while the bucket stands at `level`.
+    pub(crate) fn escrow(&self, level: Micro) -> u64 {
+        if self.is_exact() {
+            level.whole() / EXACT_ESCROW_DIVISOR
+        } else {
+            self.of_allowance(ESCROW_PERCENT).min(level).whole()
+        }
+    }
+
+    /// How far a tiny burst stretches while edges draw on it. Tokens on their way to edges take up room, and
+    /// without more of it the refill would spill.
+    pub(crate) fn stretch(&self) -> Micro {
+        if self.is_exact() || self.has_windows() {
+            return Micro::ZERO;
+        }
+        (self.of_allowance(ESCROW_PERCENT).max(Micro::tokens(2)) - self.capacity).max(Micro::ZERO)
+    }
+
+    /// How far below zero a burst may take the pool.
+    pub(crate) fn debt(&self) -> Micro {
+        if self.is_exact() || self.has_windows() {
+            return Micro::ZERO;
+        }
+        (self.of_allowance(ESCROW_PERCENT) - self.stretch()).max(Micro::ZERO)
+    }
+
+    /// What each of `edges` may admit before it has asked.
+    pub(crate) fn credit(&self, edges: u32) -> u64 {
+        if self.is_exact() {
+            return 0;
+        }
+        // A window is judged against its own limit. A tiny burst should not be dwarfed by its credit.
+        let total = if self.has_windows() {
+            self.capacity.scale(CREDIT_PERCENT, 100)
+        } else {
+            self.of_allowance(CREDIT_PERCENT).min(self.capacity)
+        };
+        total.whole() / u64::from(edges.max(1))
+    }
+}

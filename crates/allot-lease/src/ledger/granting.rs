@@ -1,0 +1,231 @@
+//! Who gets a bucket's tokens: waiting requests first, then edges in proportion to their demand.
+
+use std::time::Duration;
+
+use allot_rules::Algorithm;
+
+use super::Sessions;
+use super::bucket::Bucket;
+use super::holding::Holding;
+use super::shares::share_for;
+use crate::bounds::{
+    BUSY_REPORT_WITHIN, DEBT_WITHIN, DRY_FOR, DRY_RECALL_AFTER, GRANT_TTL, PACE_EVERY, RECALL_PAUSE,
+    RECALL_WITHIN, RENEW_EVERY, SHADOW_REPORT_WITHIN,
+};
+use crate::message::{Answer, Report};
+use crate::units::{EdgeId, Micro, Moment, Now};
+
+/// Whether a bucket can meet a need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Supply {
+    InPool,
+    AfterRecall,
+    /// Not for this long, if nothing more is spent.
+    Lacking(Duration),
+}
+
+/// The fleet's demand on a bucket, as one edge figures in it.
+struct Standing {
+    /// Tokens a second, in all.
+    demand: f64,
+    /// The edge's part of that.
+    fraction: f64,
+    edges: u64,
+}
+
+impl Bucket {
+    /// A short fixed window that ran dry will do so again, however full it starts.
+    fn dries_every_window(&self) -> bool {
+        self.balance.limit.algorithm == Algorithm::FixedWindow && !self.whole_budget().is_exact()
+    }
+
+    fn has_recovered(&self) -> bool {
+        let budget = self.budget();
+        let room = budget.capacity + budget.stretch();
+        self.pool()
+            >= room.min(budget.refill_in(RENEW_EVERY).max(Micro::tokens(4))).scale(2, 3).max(Micro::tokens(2))
+    }
+
+    pub(super) fn is_dry(&self, now: Moment) -> bool {
+        now < self.balance.dry_until && (self.dries_every_window() || !self.has_recovered())
+    }
+
+    fn time_until_pool_has(&self, tokens: u64) -> Duration {
+        self.pool_meter().time_until(&self.budget(), Micro::tokens(tokens)).unwrap_or(RENEW_EVERY)
+    }
+
+    pub(super) fn mark_dry(&mut self, now: Moment) {
+        let lasts = if self.dries_every_window() {
+            Duration::from_secs(self.balance.limit.period.nominal_seconds())
+        } else {
+            DRY_FOR
+        };
+        self.balance.dry_until = now + self.time_until_pool_has(1) + lasts;
+    }
+
+    /// The pool, with the debt that `edge` may run up against tokens stranded at the others.
+    pub(super) fn within_reach(&self, edge: Option<EdgeId>, now: Moment) -> u64 {
+        if self.live.half_full_at.is_none_or(|at| now.since(at) > DEBT_WITHIN) {
+            return self.pool().whole();
+        }
+        let own = edge.and_then(|edge| self.position(edge).ok()).map_or(0, |at| self.holdings[at].held);
+        (self.pool() + self.budget().debt().min(Micro::tokens(self.live.held - own))).whole()
+    }
+
+    fn may_recall(
+        holding: &Holding,
+        asker: Option<EdgeId>,
+        dry: bool,
+        now: Moment,
+        sessions: &Sessions,
+    ) -> bool {
+        holding.held > 0
+            && Some(holding.edge) != asker
+            && sessions.is_current(holding)
+            && match holding.live.recalled_at {
+                Some(at) => now.since(at) < RECALL_WITHIN,
+                None => !dry || now.since(holding.reported_at) >= DRY_RECALL_AFTER,
+            }
+    }
+
+    pub(super) fn supply(
+        &self,
+        asker: Option<EdgeId>,
+        tokens: u64,
+        now: Moment,
+        sessions: &Sessions,
+    ) -> Supply {
+        if self.within_reach(asker, now) >= tokens {
+            return Supply::InPool;
+        }
+        let dry = self.is_dry(now);
+        let recallable =
+            self.holdings.iter().filter(|holding| Self::may_recall(holding, asker, dry, now, sessions));
+        if self.pool() + Micro::tokens(recallable.map(|holding| holding.held).sum()) >= Micro::tokens(tokens)
+        {
+            Supply::AfterRecall
+        } else {
+            Supply::Lacking(self.time_until_pool_has(tokens))
+        }
+    }
+
+    /// Names the edges to ask for their tokens, each once.
+    pub(super) fn recall(
+        &mut self,
+        asker: Option<EdgeId>,
+        now: Moment,
+        sessions: &Sessions,
+        mut ask: impl FnMut(EdgeId),
+    ) {
+        let dry = self.is_dry(now);
+        for holding in &mut self.holdings {
+            if holding.live.recalled_at.is_none() && Self::may_recall(holding, asker, dry, now, sessions) {
+                holding.live.recalled_at = Some(now);
+                self.live.grants_resume_at = now + RECALL_PAUSE;
+                ask(holding.edge);
+            }
+        }
+    }
+
+    /// Spends tokens for a waiting request.
+    pub(super) fn charge(&mut self, edge: Option<EdgeId>, tokens: u64) {
+        self.balance.meter.spend(Micro::tokens(tokens));
+        if let Some(position) = edge.and_then(|edge| self.position(edge).ok()) {
+            self.holdings[position].charge(tokens);
+        }
+    }
+
+    fn standing(&self, report: &Report, now: Moment) -> Standing {
+        let active = |holding: &&Holding| {
+            holding.live.demand > 0.0 && now.since(holding.reported_at) < RENEW_EVERY * 2
+        };
+        let (demand, edges) = (self.holdings.iter().filter(active))
+            .fold((0.0, 0), |(demand, edges), holding| (demand + f64::from(holding.live.demand), edges + 1));
+        let fraction = if demand > 0.0 { f64::from(report.demand) / demand } else { 1.0 };
+        Standing { demand, fraction, edges: edges.max(1) }
+    }
+
+    /// How many tokens the edge should hold.
+    fn target(&self, report: &Report, standing: &Standing, dry: bool, now: Moment) -> u64 {
+        let part_of = |tokens: u64| (tokens as f64 * standing.fraction) as u64;
+        let budget = self.budget();
+        if dry {
+            // A little more than the refill between two turns, so that the pool stays near empty.
+            let refill = budget.refill_in(PACE_EVERY + PACE_EVERY / 5);
+            let divided =
+                if self.dries_every_window() { self.level() } else { refill + self.pool().max(Micro::ZERO) };
+            return part_of(divided.whole()).max(report.usual_cost);
+        }
+        let recently_half_full = self.live.half_full_at.is_some_and(|at| now.since(at) <= DEBT_WITHIN);
+        let escrow =
+            budget.escrow(self.level() + if recently_half_full { budget.debt() } else { Micro::ZERO });
+        // Half an even split, so that an edge whose traffic has just begun is not judged by its past.
+        let target = part_of(escrow).max(escrow / (2 * standing.edges));
+        let own = report.held.min(self.live.held);
+        if self.live.held - own + report.usual_cost <= escrow {
+            target.max(report.usual_cost)
+        } else {
+            target
+        }
+    }
+
+    /// When an edge should next come for a dry bucket's refill.
+    fn next_turn(&self, edge: EdgeId, report: &Report, standing: &Standing, now: Moment) -> Duration {
+        let due = self.time_until_pool_has(report.usual_cost);
+        if self.dries_every_window() {
+            return due;
+        }
+        // Twice as often as its part of the refill pays for a request.
+        let pays_in = report.usual_cost as f64 / (standing.fraction * self.budget().rate());
+        let interval = (pays_in / 2.0).min(RENEW_EVERY.as_secs_f64()).max(PACE_EVERY.as_secs_f64());
+        // Edges that all came at once would find the pool empty, and let it spill in between.
+        let scatter = ((edge.0 ^ now.0).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as f64 / 255.0;
+        Duration::from_secs_f64(interval * (1.0 - scatter / 4.0))
+            .max(due.saturating_add(PACE_EVERY.mul_f64(scatter / 20.0)))
+    }
+
+    /// Tops up the edge's tokens and share. `refused` says that one of its asks in this batch went unmet here.
+    pub(super) fn answer(&mut self, edge: EdgeId, report: &Report, refused: bool, now: Now) -> Answer {
+        if report.refusing && !self.has_recovered() {
+            self.mark_dry(now.at);
+        }
+        let dry = self.is_dry(now.at);
+        let standing = self.standing(report, now.at);
+        let mut answer = Answer { dry, charged: report.spent, ..Answer::default() };
+        if let Ok(position) = self.position(edge) {
+            if now.at >= self.live.grants_resume_at && report.want > 0 && report.limit == self.balance.limit {
+                let held = self.holdings[position].held;
+                let lacking =
+                    self.target(report, &standing, dry, now.at).min(report.want).saturating_sub(held);
+                let granted = lacking.min(self.within_reach(Some(edge), now.at));
+                if held + granted >= report.usual_cost {
+                    self.holdings[position].held += granted;
+                    self.live.held += granted;
+                }
+            }
+            if report.wants_share || refused {
+                answer.share = share_for(self, position, refused || report.refusing || dry, now.at);
+            }
+            let holding = &mut self.holdings[position];
+            holding.share = holding.share.max(answer.share.unwrap_or_default());
+            holding.heard_dry = dry;
+            (answer.charged, answer.hold) = (holding.charged, holding.held);
+        }
+        let (whole, budget, meter) = (self.whole_budget(), self.budget(), self.pool_meter());
+        let is_busy = standing.demand * 4.0 > budget.rate() && !budget.is_exact();
+        Answer {
+            ttl: meter.until_window_ends(&budget).map_or(GRANT_TTL, |end| end.min(GRANT_TTL)),
+            // What is set aside looks spent to the edges in contact.
+            used: meter.used() + (whole.capacity - budget.capacity),
+            previous: meter.previous(),
+            credit: !dry && self.level() + self.level() >= whole.capacity,
+            renew_after: if dry { self.next_turn(edge, report, &standing, now.at) } else { Duration::ZERO },
+            report_within: match (report.key.space.shadow, is_busy) {
+                (true, _) => SHADOW_REPORT_WITHIN,
+                (false, true) => BUSY_REPORT_WITHIN,
+                (false, false) => RENEW_EVERY,
+            },
+            ..answer
+        }
+    }
+}

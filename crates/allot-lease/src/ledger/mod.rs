@@ -1,0 +1,349 @@
+//! The leader's side of the protocol.
+//!
+//! ```text
+//!  Batch ──► Ledger::handle_batch ──► Reply      send once the round's changes are committed
+//!                 │                   recalls    send with it
+//!                 ▼
+//!           Ledger::take_changes ──► Raft log ──► the committed buckets, which the next leader starts from
+//! ```
+
+mod bucket;
+mod clock;
+mod granting;
+mod holding;
+mod shares;
+mod working;
+
+use std::time::Duration;
+
+use allot_rules::{BucketKey, KeyValues, Limit};
+use foldhash::SharedSeed;
+use foldhash::fast::SeedableRandomState;
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+
+use self::bucket::Unsettled;
+pub use self::bucket::{Bucket, BucketView, Difference, HoldingView};
+pub use self::clock::LedgerClock;
+use self::granting::Supply;
+use self::holding::{Holding, SessionNumber};
+pub use self::working::{Change, Committed, State};
+use self::working::{Place, WorkingSet};
+use crate::bounds::{ALLOWANCE_SPAN, ESCROW_PERCENT, RECALL_WITHIN};
+use crate::message::{Ask, Batch, Outcome, Reply, Report};
+use crate::units::{EdgeId, Moment, Now};
+
+/// The key values of the bucket that a rule's keys share once there are too many. No request can spell them.
+pub const OVERFLOW_VALUES: &[u8] = &[0xFD];
+
+/// A hasher that strangers cannot predict, and that a simulation can repeat.
+pub fn seeded_hasher(seed: u64) -> SeedableRandomState {
+    SeedableRandomState::with_seed(seed, SharedSeed::global_fixed())
+}
+
+/// The edges that this leader can hear.
+#[derive(Debug)]
+struct Sessions {
+    current: HashMap<EdgeId, SessionNumber, SeedableRandomState>,
+    last_number: SessionNumber,
+}
+
+impl Sessions {
+    fn number(&self, edge: EdgeId) -> SessionNumber {
+        self.current.get(&edge).copied().unwrap_or_default()
+    }
+
+    /// Whether the holding has been reported since its edge last made contact, and that contact lasts.
+    fn is_current(&self, holding: &Holding) -> bool {
+        holding.live.session != 0 && holding.live.session == self.number(holding.edge)
+    }
+}
+
+/// What [`Ledger::acquire`] gave.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Acquired {
+    pub granted: u64,
+    pub valid_for: Duration,
+    /// If fewer were granted than wanted: which charge held it back, and how long until it has more.
+    pub short: Option<(usize, Duration)>,
+    /// For each charge on a shadow bucket, by position, how many of the granted it would have refused.
+    pub would_refuse: SmallVec<[(usize, u64); 2]>,
+}
+
+/// What each unit of an [`acquire`](Ledger::acquire) costs one bucket.
+#[derive(Clone, Debug)]
+pub struct Charge {
+    pub key: BucketKey,
+    pub limit: Limit,
+    pub cost: u64,
+}
+
+/// The ledger of one leader, for one term.
+#[derive(Debug)]
+pub struct Ledger {
+    working: WorkingSet,
+    sessions: Sessions,
+    recalls: Vec<(EdgeId, BucketKey)>,
+    max_buckets_per_rule: usize,
+}
+
+/// A report, between being recorded and being answered.
+struct Recorded {
+    place: Place,
+    /// An overflow bucket keeps no holdings, or it would grow with the keys.
+    holder: Option<EdgeId>,
+    asked: u64,
+    refused: bool,
+    would_refuse: u64,
+}
+
+impl Ledger {
+    pub fn new(max_buckets_per_rule: usize, hash_seed: u64) -> Self {
+        Self {
+            working: WorkingSet::new(seeded_hasher(hash_seed)),
+            sessions: Sessions { current: HashMap::with_hasher(seeded_hasher(hash_seed)), last_number: 0 },
+            recalls: Vec::new(),
+            max_buckets_per_rule,
+        }
+    }
+
+    /// The edge's holdings stay silent until it reports each of them.
+    pub fn begin_session(&mut self, edge: EdgeId) {
+        self.sessions.last_number += 1;
+        self.sessions.current.insert(edge, self.sessions.last_number);
+    }
+
+    pub fn end_session(&mut self, edge: EdgeId) {
+        self.sessions.current.remove(&edge);
+    }
+
+    pub fn edges(&self) -> u32 {
+        self.sessions.current.len() as u32
+    }
+
+    pub fn working_copies(&self) -> usize {
+        self.working.len()
+    }
+
+    /// Settles the reports, then meets the asks, then grants from what is left.
+    ///
+    /// # Panics
+    /// If an ask names a report that the batch lacks.
+    pub fn handle_batch(
+        &mut self,
+        edge: EdgeId,
+        batch: &Batch,
+        now: Now,
+        committed: &impl Committed,
+    ) -> Reply {
+        let mut recorded: Vec<_> =
+            batch.reports.iter().map(|report| self.record(edge, report, now, committed)).collect();
+        let outcomes = batch.asks.iter().map(|ask| self.meet(ask, &mut recorded, now.at)).collect();
+        let answer = |(report, recorded): (&Report, &Recorded)| {
+            let mut answer =
+                self.working.at(recorded.place).bucket.answer(edge, report, recorded.refused, now);
+            if recorded.holder.is_none() {
+                answer.charged = report.spent.wrapping_add_unsigned(recorded.asked);
+            }
+            answer.would_refuse = recorded.would_refuse;
+            answer
+        };
+        let answers = batch.reports.iter().zip(&recorded).map(answer).collect();
+        Reply { answers, outcomes, utc_ns: now.utc_ns, edges: self.edges() }
+    }
+
+    /// Brings up to date the bucket that `key` draws on, which is the overflow bucket if its rule has too many.
+    fn open(
+        &mut self,
+        key: &BucketKey,
+        limit: &Limit,
+        is_stale: bool,
+        now: Now,
+        committed: &impl Committed,
+    ) -> Place {
+        let place = match self.working.find(key, now.at, committed) {
+            Some(place) => place,
+            None if &key.values[..] != OVERFLOW_VALUES
+                && committed.live_buckets(key.space) >= self.max_buckets_per_rule =>
+            {
+                let overflow = BucketKey { space: key.space, values: KeyValues::from_slice(OVERFLOW_VALUES) };
+                // Keys with different limits must not take turns at setting the overflow bucket's.
+                return self.open(&overflow, limit, true, now, committed);
+            }
+            None => self.working.create(key, limit, now),
+        };
+        let bucket = &mut self.working.at(place).bucket;
+        bucket.open(now, &self.sessions);
+        if !is_stale && bucket.balance.limit != *limit {
+            bucket.change_limit(limit, now);
+        }
+        place
+    }
+
+    fn record(&mut self, edge: EdgeId, report: &Report, now: Now, committed: &impl Committed) -> Recorded {
+        let place = self.open(&report.key, &report.limit, report.limit_is_stale, now, committed);
+        let copy = self.working.at(place);
+        let (bucket, holder) = (&mut copy.bucket, (&copy.key.values[..] != OVERFLOW_VALUES).then_some(edge));
+        let unsettled = match holder {
+            Some(edge) => bucket.record(edge, report, now, &self.sessions),
+            None => {
+                Unsettled { tokens: report.spent.wrapping_sub(report.charged), from_earlier_window: false }
+            }
+        };
+        let mut would_refuse = 0;
+        if report.key.space.shadow && unsettled.tokens > 0 {
+            would_refuse = bucket.judge(unsettled.tokens as u64);
+            if would_refuse > 0 {
+                bucket.mark_dry(now.at);
+            }
+        } else {
+            bucket.settle(unsettled);
+        }
+        if unsettled.tokens < 0 && !unsettled.from_earlier_window && now.at < bucket.balance.dry_until {
+            // Other edges are refusing on the strength of a balance that no longer holds.
+            let told = bucket
+                .holdings
+                .iter()
+                .filter(|other| other.heard_dry && other.held == 0 && other.edge != edge);
+            self.recalls.extend(told.map(|other| (other.edge, copy.key.clone())));
+        }
+        Recorded { place, holder, asked: 0, refused: false, would_refuse }
+    }
+
+    fn meet(&mut self, ask: &Ask, recorded: &mut [Recorded], now: Moment) -> Outcome {
+        let mut worst = (Supply::InPool, 0);
+        let mut supplies = SmallVec::<[Supply; 4]>::new();
+        for need in &ask.needs {
+            let Recorded { place, holder, .. } = recorded[need.report];
+            let supply = self.working.at(place).bucket.supply(holder, need.tokens, now, &self.sessions);
+            worst = worst.max((supply, need.report));
+            supplies.push(supply);
+        }
+        for (need, supply) in ask.needs.iter().zip(supplies) {
+            let recorded = &mut recorded[need.report];
+            match (worst.0, supply) {
+                (Supply::InPool, _) if !need.peek => {
+                    self.working.at(recorded.place).bucket.charge(recorded.holder, need.tokens);
+                    recorded.asked += need.tokens;
+                }
+                (Supply::AfterRecall, Supply::AfterRecall) => {
+                    self.recall(recorded.place, recorded.holder, now)
+                }
+                (_, Supply::Lacking(_)) => {
+                    self.working.at(recorded.place).bucket.mark_dry(now);
+                    recorded.refused = true;
+                }
+                _ => {}
+            }
+        }
+        match worst {
+            (Supply::InPool, _) => Outcome::Granted,
+            (Supply::AfterRecall, _) => Outcome::AskAgain,
+            (Supply::Lacking(_), report) => Outcome::Refused { report },
+        }
+    }
+
+    fn recall(&mut self, place: Place, asker: Option<EdgeId>, now: Moment) {
+        let copy = self.working.at(place);
+        copy.bucket.recall(asker, now, &self.sessions, |edge| self.recalls.push((edge, copy.key.clone())));
+    }
+
+    /// Grants as many of `wanted` units as every enforced bucket can pay for, to a caller that will never report.
+    ///
+    /// They are charged at once, and valid so briefly that spending them late cannot overshoot by more than debt can.
+    pub fn acquire(
+        &mut self,
+        charges: &[Charge],
+        wanted: u64,
+        now: Now,
+        committed: &impl Committed,
+    ) -> Acquired {
+        let places: SmallVec<[Place; 4]> = charges
+            .iter()
+            .map(|charge| self.open(&charge.key, &charge.limit, false, now, committed))
+            .collect();
+        let enforced =
+            || charges.iter().zip(&places).enumerate().filter(|(_, (charge, _))| !charge.key.space.shadow);
+        let mut acquired = Acquired {
+            granted: wanted,
+            valid_for: ALLOWANCE_SPAN,
+            short: None,
+            would_refuse: SmallVec::new(),
+        };
+        for (_, (charge, &place)) in enforced() {
+            let bucket = &self.working.at(place).bucket;
+            let (pool, budget) = (bucket.pool().whole(), bucket.whole_budget());
+            let affordable = pool.checked_div(charge.cost).unwrap_or(if pool > 0 { wanted } else { 0 });
+            let refills_in = budget.capacity.as_f64() / budget.rate() + ALLOWANCE_SPAN.as_secs_f64();
+            let brief = Duration::try_from_secs_f64(refills_in * ESCROW_PERCENT as f64 / 100.0)
+                .unwrap_or(ALLOWANCE_SPAN);
+            let in_window = bucket.balance.meter.until_window_ends(&budget);
+            acquired.granted = acquired.granted.min(affordable);
+            acquired.valid_for = acquired.valid_for.min(in_window.unwrap_or(brief));
+        }
+        for (position, (charge, &place)) in charges.iter().zip(&places).enumerate() {
+            let (bucket, tokens) =
+                (&mut self.working.at(place).bucket, acquired.granted.saturating_mul(charge.cost));
+            if charge.key.space.shadow {
+                acquired.would_refuse.push((position, bucket.judge(tokens).div_ceil(charge.cost.max(1))));
+            } else {
+                bucket.charge(None, tokens);
+            }
+        }
+        for (position, (charge, &place)) in enforced().filter(|_| acquired.granted < wanted) {
+            let bucket = &mut self.working.at(place).bucket;
+            bucket.live.half_full_at = None;
+            let wait = match bucket.supply(None, charge.cost.max(1), now.at, &self.sessions) {
+                Supply::InPool => continue,
+                Supply::Lacking(wait) => wait,
+                Supply::AfterRecall => {
+                    self.recall(place, None, now.at);
+                    RECALL_WITHIN
+                }
+            };
+            if acquired.short.is_none_or(|(_, longest)| wait > longest) {
+                acquired.short = Some((position, wait));
+            }
+        }
+        acquired
+    }
+
+    /// Fills a bucket, and tells the edges that know it.
+    pub fn reset(&mut self, key: &BucketKey, now: Now, committed: &impl Committed) {
+        if let Some(place) = self.working.find(key, now.at, committed) {
+            let bucket = &mut self.working.at(place).bucket;
+            bucket.open(now, &self.sessions);
+            bucket.reset(now);
+            self.recalls.extend(bucket.holdings.iter().map(|holding| (holding.edge, key.clone())));
+        }
+    }
+
+    /// The bucket under `limit`. One that nobody has used is full.
+    pub fn view(&self, key: &BucketKey, limit: &Limit, now: Now, committed: &impl Committed) -> BucketView {
+        match self.working.peek(key) {
+            Some(bucket) => bucket.view(Some(limit), now),
+            None => {
+                committed.load(key, now.at).unwrap_or_else(|| Bucket::full(limit, now)).view(Some(limit), now)
+            }
+        }
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.working.has_changes()
+    }
+
+    /// Gives each bucket changed since the last call to `log`, and returns the number of this round of changes.
+    pub fn take_changes(&mut self, now: Moment, log: impl FnMut(Change<'_>)) -> u64 {
+        self.working.take_changes(now, log)
+    }
+
+    /// Edges that should return their tokens of a bucket and forget what they heard of it.
+    pub fn take_recalls(&mut self) -> Vec<(EdgeId, BucketKey)> {
+        std::mem::take(&mut self.recalls)
+    }
+
+    /// Frees the working copies that are idle, and no newer than the round last committed.
+    pub fn evict(&mut self, now: Moment, committed_round: u64) {
+        self.working.evict(now, committed_round);
+    }
+}

@@ -1,0 +1,152 @@
+//! The leader's copies of the buckets in use, which run ahead of what Raft has committed.
+
+use std::collections::VecDeque;
+
+use allot_rules::{BucketKey, KeySpace, Limit};
+use foldhash::fast::SeedableRandomState;
+use hashbrown::HashMap;
+
+use super::bucket::{Bucket, Difference};
+use crate::bounds::WORKING_COPY_IDLE;
+use crate::units::{Moment, Now};
+
+/// The buckets as Raft has committed them.
+pub trait Committed {
+    /// `None` if the bucket was never stored, or its `forget_at` has come.
+    fn load(&self, key: &BucketKey, now: Moment) -> Option<Bucket>;
+
+    fn live_buckets(&self, space: KeySpace) -> usize;
+}
+
+/// The new state of one bucket, for the log.
+#[derive(Debug)]
+pub struct Change<'a> {
+    pub key: &'a BucketKey,
+    /// From then on the bucket is full and has nothing out, so it is as good as absent.
+    pub forget_at: Moment,
+    pub state: State<'a>,
+}
+
+#[derive(Debug)]
+pub enum State<'a> {
+    Whole(&'a Bucket),
+    Difference(Difference),
+}
+
+/// A place in the working set. It lasts until the next eviction.
+pub(super) type Place = usize;
+
+#[derive(Debug)]
+pub(super) struct Copy {
+    pub key: BucketKey,
+    pub bucket: Bucket,
+    /// The stored bucket's `forget_at`, if this leader has logged it.
+    stored_until: Option<Moment>,
+    /// The round of changes that has, or will have, its latest state.
+    round: u64,
+    used_at: Moment,
+}
+
+#[derive(Debug)]
+pub(super) struct WorkingSet {
+    places: HashMap<BucketKey, Place, SeedableRandomState>,
+    copies: Vec<Copy>,
+    vacant: Vec<Place>,
+    changed: Vec<Place>,
+    /// Each copy once, with the time from which it may be idle.
+    evictions: VecDeque<(Moment, Place)>,
+    round: u64,
+}
+
+impl WorkingSet {
+    pub fn new(hasher: SeedableRandomState) -> Self {
+        let places = HashMap::with_hasher(hasher);
+        Self {
+            places,
+            copies: Vec::new(),
+            vacant: Vec::new(),
+            changed: Vec::new(),
+            evictions: VecDeque::new(),
+            round: 1,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.places.len()
+    }
+
+    pub fn peek(&self, key: &BucketKey) -> Option<&Bucket> {
+        self.places.get(key).map(|&place| &self.copies[place].bucket)
+    }
+
+    /// The place of a bucket that exists, marked as changed.
+    pub fn find(&mut self, key: &BucketKey, now: Moment, committed: &impl Committed) -> Option<Place> {
+        let place = match self.places.get(key) {
+            Some(&place) => place,
+            None => self.insert(key, committed.load(key, now)?, now),
+        };
+        Some(self.touch(place, now))
+    }
+
+    pub fn create(&mut self, key: &BucketKey, limit: &Limit, now: Now) -> Place {
+        let place = self.insert(key, Bucket::full(limit, now), now.at);
+        self.touch(place, now.at)
+    }
+
+    fn insert(&mut self, key: &BucketKey, bucket: Bucket, now: Moment) -> Place {
+        let copy = Copy { key: key.clone(), bucket, stored_until: None, round: 0, used_at: now };
+        let place = self.vacant.pop().unwrap_or(self.copies.len());
+        match self.copies.get_mut(place) {
+            Some(vacant) => *vacant = copy,
+            None => self.copies.push(copy),
+        }
+        self.places.insert(key.clone(), place);
+        self.evictions.push_back((now + WORKING_COPY_IDLE, place));
+        place
+    }
+
+    fn touch(&mut self, place: Place, now: Moment) -> Place {
+        let copy = &mut self.copies[place];
+        copy.used_at = now;
+        if copy.round != self.round {
+            copy.round = self.round;
+            self.changed.push(place);
+        }
+        place
+    }
+
+    pub fn at(&mut self, place: Place) -> &mut Copy {
+        &mut self.copies[place]
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
+    /// Ends the round, and returns its number.
+    pub fn take_changes(&mut self, now: Moment, mut log: impl FnMut(Change<'_>)) -> u64 {
+        for place in self.changed.drain(..) {
+            let copy = &mut self.copies[place];
+            let forget_at = copy.bucket.forget_at(now);
+            let is_stored = copy.stored_until.replace(forget_at).is_some_and(|until| now < until);
+            let difference = copy.bucket.take_difference(is_stored);
+            let state = difference.map_or(State::Whole(&copy.bucket), State::Difference);
+            log(Change { key: &copy.key, forget_at, state });
+        }
+        self.round += 1;
+        self.round - 1
+    }
+
+    /// Drops idle copies that the committed buckets have caught up with.
+    pub fn evict(&mut self, now: Moment, committed_round: u64) {
+        while let Some((_, place)) = self.evictions.pop_front_if(|(at, _)| *at <= now) {
+            let copy = &self.copies[place];
+            if copy.round <= committed_round && now.since(copy.used_at) >= WORKING_COPY_IDLE / 2 {
+                self.places.remove(&copy.key);
+                self.vacant.push(place);
+            } else {
+                self.evictions.push_back((now + WORKING_COPY_IDLE, place));
+            }
+        }
+    }
+}

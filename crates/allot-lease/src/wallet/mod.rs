@@ -1,0 +1,400 @@
+//! The edge's side of the protocol: one wallet for each bucket.
+//!
+//! A request is paid for by the first of these that can:
+//!
+//! ```text
+//!  granted tokens ──► the edge's own bucket, in an outage
+//!                 └─► credit ──► a refusal, if the bucket is known to be dry ──► an ask
+//! ```
+//!
+//! The wallet lends tokens to the engine, which spends them without a lock, and is told later what became of them.
+
+mod demand;
+mod outage;
+mod renewal;
+
+use std::time::Duration;
+
+use allot_rules::Limit;
+
+use self::demand::Demand;
+use self::outage::Outage;
+pub use self::renewal::Sent;
+use crate::bounds::{BUSY_REPORT_WITHIN, PACE_EVERY, SHADOW_REPORT_WITHIN};
+use crate::budget::Budget;
+use crate::meter::Meter;
+use crate::units::{Micro, Moment, Now, Share};
+
+/// The edge's contact with the leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contact {
+    /// It answers, and so many edges divide each bucket's credit.
+    Answering { edges: u32 },
+    /// It does not, and was last sent something at this time.
+    Lost { last_sent: Moment },
+}
+
+/// What a request takes from one bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Price {
+    /// What the bucket must have. At least one.
+    pub needs: u64,
+    /// All of that, or nothing for a peek or a cost of zero.
+    pub spends: u64,
+}
+
+impl Price {
+    #[inline]
+    pub fn new(cost: u64, peek: bool) -> Self {
+        Self { needs: cost.max(1), spends: if peek { 0 } else { cost } }
+    }
+}
+
+/// What paid for a request, so that it can be paid back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Grant,
+    Credit,
+    /// The ledger has charged the request's own ask.
+    Ask,
+    Outage,
+}
+
+/// Why a wallet cannot pay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    /// Only the ledger knows.
+    MustAsk,
+    /// The bucket lacks the tokens for this long.
+    Limit(Duration),
+    /// A `closed` rule, with no leader and no share.
+    Outage,
+}
+
+/// Requests decided since the last [`Wallet::take_tally`]. For a shadow bucket `admitted` counts every hit, and
+/// `throttled` those of them that would have been refused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// Negative for a moment if a request that was counted is then refused by another rule.
+    pub admitted: i64,
+    pub throttled: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Dry {
+    trusted_until: Moment,
+    /// Until then the wallet collects tokens in the background, and no request waits for them.
+    paced_until: Moment,
+}
+
+#[derive(Clone, Debug)]
+pub struct Wallet {
+    serial: u64,
+    limit: Limit,
+    /// The edge's count of rule changes when `limit` was last confirmed.
+    rules: u32,
+    is_shadow: bool,
+
+    /// Granted and unspent, lent or not.
+    tokens: u64,
+    tokens_expire_at: Moment,
+    /// The part of `tokens` that is not lent, so that the wallet notices when it runs low.
+    reserve: u64,
+    is_low: bool,
+    has_credit: bool,
+    credit_used: u32,
+    reported_credit: u32,
+    share: Option<Share>,
+    outage: Option<Box<Outage>>,
+
+    spent: i64,
+    /// What the ledger has charged, as last heard.
+    charged: i64,
+    ledger_holds: bool,
+    /// The bucket's pool as last heard, less what this edge has taken on credit since.
+    heard: Meter,
+    dry: Option<Dry>,
+
+    reported_at: Moment,
+    /// When the report that was last answered was sent.
+    answered_at: Moment,
+    renew_from: Moment,
+    report_within_ms: u16,
+    awaits_answer: bool,
+    answer_is_void: bool,
+    must_report: bool,
+    is_recalled: bool,
+    is_leaving: bool,
+    refusing: bool,
+    refused_at: Option<Moment>,
+
+    /// A shadow wallet has been hit since it last reported, so the engine may count further hits by itself.
+    counts_hits: bool,
+    unjudged_requests: u32,
+    demand: Demand,
+    tally: Tally,
+}
+
+/// Keeps an estimate of spending under a new limit, without the lock-out of a lowered one.
+fn carry_over(meter: &mut Meter, to: &Budget, now: Now) {
+    meter.convert(to, now);
+    meter.spend((to.capacity - meter.used()).min(Micro::ZERO));
+}
+
+impl Wallet {
+    /// `serial` must differ from that of every earlier wallet of this edge for the bucket.
+    pub fn new(serial: u64, limit: &Limit, rules: u32, is_shadow: bool, now: Now) -> Self {
+        Self {
+            serial,
+            limit: *limit,
+            rules,
+            is_shadow,
+            tokens: 0,
+            tokens_expire_at: now.at,
+            reserve: 0,
+            is_low: false,
+            has_credit: true,
+            credit_used: 0,
+            reported_credit: 0,
+            share: None,
+            outage: None,
+            spent: 0,
+            charged: 0,
+            ledger_holds: false,
+            heard: Meter::full(&Budget::of(limit), now),
+            dry: None,
+            reported_at: now.at,
+            answered_at: now.at,
+            renew_from: now.at,
+            report_within_ms: if is_shadow { SHADOW_REPORT_WITHIN } else { BUSY_REPORT_WITHIN }.as_millis()
+                as u16,
+            awaits_answer: false,
+            answer_is_void: false,
+            must_report: false,
+            is_recalled: false,
+            is_leaving: false,
+            refusing: false,
+            refused_at: None,
+            counts_hits: false,
+            unjudged_requests: 0,
+            demand: Demand::new(now.at),
+            tally: Tally::default(),
+        }
+    }
+
+    pub const fn limit(&self) -> &Limit {
+        &self.limit
+    }
+
+    fn budget(&self) -> Budget {
+        Budget::of(&self.limit)
+    }
+
+    /// Sets the limit that the edge's rules now give, `rules` being its count of rule changes.
+    pub fn confirm_limit(&mut self, limit: &Limit, rules: u32, now: Now) {
+        self.rules = rules;
+        if self.limit != *limit {
+            self.meter(now);
+            self.limit = *limit;
+            let budget = self.budget();
+            carry_over(&mut self.heard, &budget, now);
+            self.outage.iter_mut().for_each(|outage| outage.convert(budget, now));
+            self.forget_grant();
+        }
+    }
+
+    fn forget_grant(&mut self) {
+        (self.tokens, self.dry, self.renew_from) = (0, None, Moment::default());
+        (self.answer_is_void, self.must_report) = (self.awaits_answer, true);
+    }
+
+    fn expire(&mut self, now: Moment) {
+        if self.tokens > 0 && now >= self.tokens_expire_at {
+            (self.tokens, self.is_low) = (0, true);
+        }
+    }
+
+    /// How many tokens the engine may spend by itself, and until when. Nothing, if the rules have changed since
+    /// the limit was confirmed: the next request then comes here and confirms it.
+    pub fn lendable(&self, rules: u32) -> (u64, Moment) {
+        match (rules == self.rules, self.counts_hits) {
+            (false, _) => (0, Moment::default()),
+            (true, true) => (u64::MAX, Moment::NEVER),
+            (true, false) => (self.tokens.saturating_sub(self.reserve), self.tokens_expire_at),
+        }
+    }
+
+    /// Takes in what the engine did with lent tokens. Both are negative if it took back more than it spent.
+    pub fn record_lent(&mut self, requests: i64, tokens: i64, now: Moment) {
+        if self.is_shadow {
+            self.unjudged_requests = self.unjudged_requests.saturating_add_signed(requests as i32);
+        } else if tokens > 0 || self.tokens > 0 {
+            self.tokens = self.tokens.saturating_add_signed(-tokens);
+        }
+        self.record(requests, tokens, now);
+    }
+
+    fn record(&mut self, requests: i64, tokens: i64, now: Moment) {
+        self.spent = self.spent.wrapping_add(tokens);
+        self.count(requests, tokens, now);
+    }
+
+    fn count(&mut self, requests: i64, tokens: i64, now: Moment) {
+        self.tally.admitted += requests;
+        self.demand.count(requests, tokens, now);
+    }
+
+    /// Pays for a request, if the wallet can by itself. `requests` is 1, or 0 for a peek.
+    pub fn pay(&mut self, price: Price, requests: i64, contact: Contact, now: Now) -> Result<Source, Denial> {
+        let spends = price.spends as i64;
+        self.expire(now.at);
+        if self.tokens >= price.needs {
+            self.record_lent(requests, spends, now.at);
+            if self.tokens < self.reserve {
+                (self.reserve, self.is_low) = (0, true);
+            }
+            return Ok(Source::Grant);
+        }
+        let edges = match contact {
+            Contact::Answering { edges } => edges,
+            Contact::Lost { last_sent } => {
+                self.outage_has(price.needs, now, last_sent)?.spend(spends);
+                self.count(requests, spends, now.at);
+                return Ok(Source::Outage);
+            }
+        };
+        if self.has_credit {
+            let credit = self.budget().credit(edges).min(u32::MAX.into());
+            if u64::from(self.credit_used) + price.needs <= credit {
+                self.spend_unasked(spends, now);
+                self.credit_used += price.spends as u32;
+                self.count(requests, spends, now.at);
+                self.is_low |= 2 * u64::from(self.credit_used) >= credit;
+                return Ok(Source::Credit);
+            }
+        }
+        let is_known_dry = self.dry.is_some_and(|dry| now.at < dry.paced_until)
+            || (self.dry.is_some_and(|dry| now.at < dry.trusted_until)
+                && self.heard_wait(price.needs, now).is_some());
+        Err(if is_known_dry { Denial::Limit(self.retry_after(price.needs, now)) } else { Denial::MustAsk })
+    }
+
+    /// Spends tokens that the ledger has yet to hear of.
+    fn spend_unasked(&mut self, tokens: i64, now: Now) {
+        if self.spent == self.charged && !self.needs_renewal_soon() {
+            // The time to report runs from the first unreported token, so that sparse traffic is batched too.
+            self.reported_at = now.at;
+        }
+        self.heard.advance(&self.budget(), now, Micro::ZERO);
+        self.heard.spend(Micro::signed(tokens));
+        self.spent = self.spent.wrapping_add(tokens);
+    }
+
+    const fn needs_renewal_soon(&self) -> bool {
+        self.ledger_holds || self.share.is_some()
+    }
+
+    /// Pays for a request whose ask the ledger has granted.
+    pub fn pay_asked(&mut self, price: Price, requests: i64, now: Moment) -> Source {
+        self.record(requests, price.spends as i64, now);
+        Source::Ask
+    }
+
+    /// Takes back a payment, because another rule did not admit the request.
+    pub fn repay(&mut self, source: Source, price: Price, requests: i64, now: Now) {
+        let refund = -(price.spends as i64);
+        match (source, &mut self.outage) {
+            (Source::Grant, _) => self.tokens += price.spends,
+            (Source::Credit, _) => {
+                self.credit_used = self.credit_used.saturating_sub(price.spends as u32);
+                self.heard.spend(Micro::signed(refund));
+            }
+            (Source::Outage, Some(outage)) => {
+                outage.spend(refund);
+                return self.count(-requests, refund, now.at);
+            }
+            (Source::Ask | Source::Outage, _) => {}
+        }
+        self.record(-requests, refund, now.at);
+    }
+
+    /// Counts a request that this bucket refused. Only one bucket counts each, so demand is what the others admit.
+    pub fn record_refusal(&mut self, price: Price, now: Moment) {
+        self.tally.throttled = self.tally.throttled.saturating_add(1);
+        self.demand.count(1, price.needs as i64, now);
+        (self.refusing, self.refused_at) = (true, Some(now));
+        self.is_low |= self.dry.is_some_and(|dry| now < dry.paced_until);
+    }
+
+    /// Counts a hit on a shadow bucket, for the ledger to judge.
+    pub fn record_hit(&mut self, price: Price, now: Moment) {
+        self.record_lent(1, price.spends as i64, now);
+        self.counts_hits = true;
+    }
+
+    /// Charges or refunds tokens, whatever the bucket holds.
+    pub fn adjust(&mut self, tokens: i64, contact: Contact, now: Now) {
+        self.expire(now.at);
+        if let (Contact::Lost { last_sent }, false) = (contact, self.is_shadow)
+            && let Ok(_) | Err(Denial::Limit(_)) = self.outage_has(0, now, last_sent)
+            && let Some(outage) = &mut self.outage
+        {
+            return outage.spend(tokens);
+        }
+        let from_grant = self.tokens.min(tokens.max(0) as u64);
+        self.tokens -= from_grant;
+        self.spent = self.spent.wrapping_add_unsigned(from_grant);
+        self.demand.count(0, tokens, now.at);
+        let rest = tokens - from_grant as i64;
+        self.spend_unasked(rest, now);
+        if rest != 0 || self.tokens < self.reserve {
+            self.must_report = true;
+        }
+        if rest > 0 {
+            self.has_credit = false;
+        } else if rest < 0 {
+            self.dry = None;
+        }
+    }
+
+    /// How long the bucket lacks `tokens` if nobody else spends. `None` if it may have them now.
+    fn heard_wait(&mut self, tokens: u64, now: Now) -> Option<Duration> {
+        let budget = self.budget();
+        self.heard.advance(&budget, now, Micro::ZERO);
+        self.heard
+            .time_until(&budget, Micro::tokens(tokens.saturating_sub(self.tokens)))
+            .filter(|wait| !wait.is_zero())
+    }
+
+    /// When a refused request for `tokens` can succeed, if nobody else spends.
+    pub fn retry_after(&mut self, tokens: u64, now: Now) -> Duration {
+        let paced = match self.dry.filter(|dry| now.at < dry.paced_until) {
+            // The next turn brings at least a token, a round trip after it begins.
+            Some(_) if tokens == 1 => self.renew_from.since(now.at) + PACE_EVERY / 5,
+            Some(dry) => dry.paced_until.since(now.at),
+            None => Duration::from_millis(1),
+        };
+        self.heard_wait(tokens, now).unwrap_or_default().max(paced)
+    }
+
+    /// The best that the edge knows of the bucket.
+    fn meter(&mut self, now: Now) -> (Meter, Budget) {
+        let budget = self.budget();
+        self.outage_meter(now).unwrap_or_else(|| {
+            self.heard.advance(&budget, now, Micro::ZERO);
+            (self.heard, budget)
+        })
+    }
+
+    /// Estimates of the tokens left in the bucket, and of the time until it is full.
+    pub fn remaining(&mut self, now: Now) -> (u64, Duration) {
+        self.expire(now.at);
+        let (mut meter, budget) = self.meter(now);
+        meter.spend(-Micro::tokens(self.tokens));
+        (meter.level(&budget).whole(), meter.time_until_full(&budget))
+    }
+
+    pub fn take_tally(&mut self) -> Tally {
+        std::mem::take(&mut self.tally)
+    }
+}

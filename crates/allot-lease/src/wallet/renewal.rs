@@ -1,0 +1,187 @@
+//! When a wallet reports, what it says, and what it makes of the answer.
+
+use std::time::Duration;
+
+use allot_rules::BucketKey;
+
+use super::{Dry, Tally, Wallet};
+use crate::bounds::{
+    PACE_GRACE, PACE_IDLE_AFTER, RENEW_EVERY, REPORT_GRID, RETURN_IDLE_AFTER, SHARE_IDLE_AFTER, TRUST_DRY_FOR,
+};
+use crate::message::{Answer, Report};
+use crate::meter::Meter;
+use crate::units::{Moment, Now, nanos};
+
+/// What an answer must be read against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sent {
+    at: Moment,
+    held: u64,
+    /// Shadow hits reported, as requests and tokens.
+    hits: (u64, u64),
+}
+
+fn on_grid(moment: Moment) -> Moment {
+    Moment(moment.0 - moment.0 % nanos(REPORT_GRID))
+}
+
+impl Wallet {
+    pub const fn awaits_answer(&self) -> bool {
+        self.awaits_answer
+    }
+
+    fn is_unsettled(&self) -> bool {
+        self.spent != self.charged || self.outage.as_ref().is_some_and(|outage| outage.taken != 0)
+    }
+
+    /// Whether the ledger is keeping something for this wallet, or should hear that it refuses.
+    fn needs_renewal(&self) -> bool {
+        self.ledger_holds || self.share.is_some() || self.refusing
+    }
+
+    /// When the wallet next has something to report, as far as it knows. `None` if it has nothing.
+    pub fn report_due(&self) -> Option<Moment> {
+        let due = [
+            self.must_report.then_some(Moment::default()),
+            self.is_low.then_some(self.renew_from),
+            self.is_unsettled().then_some(on_grid(self.reported_at + self.report_within())),
+            self.needs_renewal().then_some(on_grid(self.reported_at + RENEW_EVERY)),
+            // A grant that ends with its window is renewed as the next one opens.
+            (self.tokens > 0).then_some(self.tokens_expire_at),
+        ];
+        due.into_iter().flatten().min()
+    }
+
+    /// When to look at the wallet next. Lent tokens are spent without its knowledge, so it must look before it knows.
+    pub fn next_look(&self, now: Moment) -> Option<Moment> {
+        let unknown = (self.tokens > 0 || self.counts_hits).then_some(on_grid(now + self.report_within()));
+        let tallied = (self.tally != Tally::default()).then_some(on_grid(now + RENEW_EVERY));
+        self.report_due().into_iter().chain(unknown).chain(tallied).min()
+    }
+
+    fn report_within(&self) -> Duration {
+        Duration::from_millis(self.report_within_ms.into())
+    }
+
+    /// Has the wallet report at the first chance.
+    pub fn report_soon(&mut self) {
+        self.must_report = true;
+    }
+
+    /// `rules` is the edge's count of rule changes. `asked` is the requests and tokens that wait on this report.
+    pub fn report(&mut self, key: BucketKey, rules: u32, asked: (u64, u64), now: Now) -> (Report, Sent) {
+        self.expire(now.at);
+        self.settle_outage(now);
+        self.demand.update(now.at);
+        let idle = now.at.since(self.demand.last_seen);
+        let idle_limit = if self.dry.is_some() { PACE_IDLE_AFTER } else { RETURN_IDLE_AFTER };
+        let gives_back = self.is_shadow || self.is_recalled || self.is_leaving || idle >= idle_limit;
+        let want = if gives_back { 0 } else { self.demand.want() };
+        // What a waiting request could not use serves it better in the pool.
+        self.tokens = if asked.0 > 0 { 0 } else { self.tokens.min(want) };
+        let is_refusing = self.refused_at.is_some_and(|at| now.at.since(at) < SHARE_IDLE_AFTER);
+        let is_known = self.demand.is_known() && idle < SHARE_IDLE_AFTER;
+        let wants_share = !self.is_shadow && !self.is_leaving && (is_refusing || is_known);
+        if !wants_share {
+            self.share = None;
+        }
+        let waiting = if self.is_leaving { 0.0 } else { asked.1 as f32 };
+        let rate = |rate: f32| if self.is_leaving { 0.0 } else { rate + waiting };
+        let report = Report {
+            key,
+            limit: self.limit,
+            limit_is_stale: rules != self.rules,
+            wallet: self.serial,
+            spent: self.spent,
+            charged: self.charged,
+            held: self.tokens,
+            want: if gives_back || asked.0 < 3 { want } else { want.saturating_add(2 * asked.1) },
+            usual_cost: self.demand.usual_cost(),
+            demand: rate(self.demand.recent_rate()),
+            steady_demand: rate(self.demand.steady_rate()),
+            share: self.share.unwrap_or_default(),
+            wants_share,
+            refusing: std::mem::take(&mut self.refusing),
+        };
+        let hits = (
+            std::mem::take(&mut self.unjudged_requests).into(),
+            self.spent.wrapping_sub(self.charged).max(0) as u64,
+        );
+        (self.awaits_answer, self.must_report, self.is_low, self.is_recalled) = (true, false, false, false);
+        (self.reported_at, self.answer_is_void, self.counts_hits) = (now.at, false, false);
+        self.reported_credit = self.credit_used;
+        (report, Sent { at: now.at, held: self.tokens, hits })
+    }
+
+    pub fn handle_answer(&mut self, answer: &Answer, sent: Sent, now: Now) {
+        self.expire(now.at);
+        self.settle_outage(now);
+        self.outage = None;
+        self.awaits_answer = false;
+        self.charged = answer.charged;
+        self.ledger_holds = answer.hold > 0;
+        self.share = answer.share;
+        self.answered_at = sent.at;
+        self.credit_used = self.credit_used.saturating_sub(self.reported_credit);
+        self.report_within_ms = answer.report_within.clamp(REPORT_GRID * 2, RENEW_EVERY).as_millis() as u16;
+        if answer.would_refuse > 0 {
+            let (requests, tokens) = sent.hits;
+            let part = u128::from(requests) * u128::from(answer.would_refuse) / u128::from(tokens.max(1));
+            self.tally.throttled = self.tally.throttled.saturating_add((part as u32).max(1));
+        }
+        if self.answer_is_void {
+            // It speaks of a limit or a balance that has since changed.
+            self.must_report = true;
+            return;
+        }
+        self.tokens = (self.tokens + answer.hold).saturating_sub(sent.held);
+        self.tokens_expire_at = sent.at + answer.ttl;
+        self.reserve = self.tokens.div_ceil(2);
+        self.has_credit = answer.credit;
+        self.heard = Meter::with_spending(answer.used, answer.previous, &self.budget(), now);
+        self.renew_from = now.at + answer.renew_after;
+        let is_active = now.at.since(self.demand.last_seen) < PACE_IDLE_AFTER;
+        let is_paced = answer.dry && !self.is_shadow && is_active && self.demand.is_busy();
+        self.dry = answer.dry.then_some(Dry {
+            trusted_until: now.at + TRUST_DRY_FOR,
+            paced_until: if is_paced { self.renew_from + PACE_GRACE } else { Moment::default() },
+        });
+        let spent_meanwhile = self.tokens < answer.hold.div_ceil(2);
+        self.is_low = spent_meanwhile || (is_paced && self.tokens == 0);
+    }
+
+    /// The report will never be answered. The ledger may have taken it in or not, and the next one is right either way.
+    pub fn handle_lost_answer(&mut self) {
+        (self.awaits_answer, self.must_report, self.ledger_holds) = (false, true, true);
+    }
+
+    /// Gives up the tokens, and whatever was heard of the bucket being dry.
+    pub fn handle_recall(&mut self) {
+        self.forget_grant();
+        self.is_recalled = true;
+    }
+
+    /// The next report returns everything, the share too.
+    pub fn leave(&mut self) {
+        (self.is_leaving, self.must_report) = (true, self.must_report || self.report_due().is_some());
+    }
+
+    /// Shadow hits that no leader is there to judge are dropped: judged later, they would look like one burst.
+    pub fn drop_unjudged_hits(&mut self) {
+        if self.is_shadow {
+            (self.spent, self.unjudged_requests, self.counts_hits) = (self.charged, 0, false);
+        }
+    }
+
+    /// Whether the bucket was empty when the ledger last spoke of it, and that still seems to hold.
+    pub fn seems_dry(&mut self, now: Now) -> bool {
+        self.dry.is_some()
+            && (now.at.since(self.answered_at) < PACE_GRACE || self.heard_wait(1, now).is_some())
+    }
+
+    /// Whether a new wallet would do as well as this one, which has nothing to report.
+    pub fn is_forgettable(&mut self, now: Now) -> bool {
+        let (meter, budget) = self.meter(now);
+        now.at.since(self.demand.last_seen) >= SHARE_IDLE_AFTER && meter.time_until_full(&budget).is_zero()
+    }
+}
