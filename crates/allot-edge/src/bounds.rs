@@ -20,3 +20,49 @@ pub const MAX_UNITS: usize = 16;
 /// The longest that `Limiter::acquire` sleeps before it checks again, and so
 /// how late it can be in noticing a raised limit or a refund.
 pub const MAX_ACQUIRE_SLEEP: Duration = Duration::from_secs(1);
+
+/// How long a request waits for the region by default: under the 20 ms that Envoy gives a rate limit service.
+pub const DEFAULT_ASK_TIMEOUT: Duration = Duration::from_millis(15);
+
+/// How many wallets an edge keeps by default. Past that it drops idle ones, whose buckets the region remembers.
+pub const DEFAULT_MAX_WALLETS: usize = 2_000_000;
+
+/// How many more wallets there may be while all are in use. Past that, new keys of a rule share one bucket.
+pub const SPARE_WALLETS: usize = 65_536;
+
+/// The most requests that wait for the region at once. `on_outage` decides further ones.
+pub const MAX_WAITING: usize = 65_536;
+
+/// A batch is sent once it has this many reports and asks. With the longest keys that is half of gRPC's 4 MiB.
+pub const MAX_BATCH_ITEMS: usize = 1024;
+
+/// The most batches that await a reply.
+pub const MAX_BATCHES_IN_FLIGHT: usize = 16;
+
+/// When the region has owed an answer for this long (or for the ask timeout, if that is longer), requests stop
+/// waiting for it and no more batches are sent.
+pub const STALLED_AFTER: Duration = Duration::from_millis(100);
+
+/// How long an edge waits for a node to accept its stream before it tries the next.
+pub const OPEN_STREAM_WITHIN: Duration = Duration::from_millis(400);
+
+/// How long an edge stays with a node that knows no leader, if it has others to try. An election takes about as long.
+pub const LEADERLESS_DWELL: Duration = Duration::from_millis(800);
+
+/// The pause after every node has been tried: at first, and at most.
+pub const RECONNECT_DELAYS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(400));
+
+/// An edge that could not reach the leader directly goes through another node for this long.
+pub const DIRECT_RETRY_AFTER: Duration = Duration::from_secs(60);
+
+/// An edge with saved rules is ready after this long even if no leader has answered.
+pub const READY_WITHOUT_LEADER_AFTER: Duration = Duration::from_secs(5);
+
+/// The shortest time between two savings of the rules.
+pub const SAVE_RULES_EVERY: Duration = Duration::from_secs(1);
+
+/// How long an edge that is stopping waits for the region to take back its tokens.
+pub const LEAVE_WITHIN: Duration = Duration::from_secs(1);
+
+/// How far the coarse clock can lag. Tokens this close to expiry are checked against the precise one.
+pub const COARSE_CLOCK_LAG: Duration = Duration::from_millis(10);

@@ -6,6 +6,8 @@ pub enum DecodeError {
     Missing(&'static str),
     #[error("the field `{0}` has a value that this version of Allot does not accept")]
     BadValue(&'static str),
+    #[error("{0}")]
+    Malformed(&'static str),
     #[error(transparent)]
     Invalid(#[from] allot_rules::Invalid),
 }

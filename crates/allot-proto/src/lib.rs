@@ -1,9 +1,11 @@
 //! Generated gRPC code and its conversions.
 
 mod error;
+mod lease;
 mod rules;
 
 pub use error::{DecodeError, required};
+pub use lease::{MAX_KEY_VALUES_BYTES, bucket_key};
 
 /// The public API, from `proto/allot/v1`.
 #[allow(clippy::large_enum_variant, reason = "generated")]

@@ -191,7 +191,11 @@ impl Wallet {
     }
 
     /// Sets the limit that the edge's rules now give, `rules` being its count of rule changes.
-    pub fn confirm_limit(&mut self, limit: &Limit, rules: u32, now: Now) {
+    /// Returns false, and does nothing, if a later count has set it already.
+    pub fn confirm_limit(&mut self, limit: &Limit, rules: u32, now: Now) -> bool {
+        if (rules.wrapping_sub(self.rules) as i32) < 0 {
+            return false;
+        }
         self.rules = rules;
         if self.limit != *limit {
             self.meter(now);
@@ -201,6 +205,7 @@ impl Wallet {
             self.outage.iter_mut().for_each(|outage| outage.convert(budget, now));
             self.forget_grant();
         }
+        true
     }
 
     fn forget_grant(&mut self) {
@@ -319,8 +324,12 @@ impl Wallet {
     }
 
     /// Counts a request that this bucket refused. Only one bucket counts each, so demand is what the others admit.
-    pub fn record_refusal(&mut self, price: Price, now: Moment) {
+    /// One that no refill `could_pass` is not demand at all.
+    pub fn record_refusal(&mut self, price: Price, could_pass: bool, now: Moment) {
         self.tally.throttled = self.tally.throttled.saturating_add(1);
+        if !could_pass {
+            return;
+        }
         self.demand.count(1, price.needs as i64, now);
         (self.refusing, self.refused_at) = (true, Some(now));
         self.is_low |= self.dry.is_some_and(|dry| now < dry.paced_until);
@@ -386,11 +395,11 @@ impl Wallet {
         })
     }
 
-    /// Estimates of the tokens left in the bucket, and of the time until it is full.
-    pub fn remaining(&mut self, now: Now) -> (u64, Duration) {
-        self.expire(now.at);
+    /// Estimates of the tokens left in the bucket, and of the time until it is full. `spent_unseen` is what
+    /// the engine has spent of lent tokens.
+    pub fn remaining(&mut self, spent_unseen: u64, now: Now) -> (u64, Duration) {
         let (mut meter, budget) = self.meter(now);
-        meter.spend(-Micro::tokens(self.tokens));
+        meter.spend(-Micro::tokens(self.tokens.saturating_sub(spent_unseen)));
         (meter.level(&budget).whole(), meter.time_until_full(&budget))
     }
 

@@ -68,6 +68,15 @@ impl Wallet {
         self.must_report = true;
     }
 
+    /// Has the wallet report at the first chance, if it has anything to report at all.
+    pub fn report_if_known(&mut self) {
+        self.must_report = self.report_due().is_some();
+    }
+
+    pub const fn has_share(&self) -> bool {
+        self.share.is_some()
+    }
+
     /// `rules` is the edge's count of rule changes. `asked` is the requests and tokens that wait on this report.
     pub fn report(&mut self, key: BucketKey, rules: u32, asked: (u64, u64), now: Now) -> (Report, Sent) {
         self.expire(now.at);
@@ -163,7 +172,9 @@ impl Wallet {
 
     /// The next report returns everything, the share too.
     pub fn leave(&mut self) {
-        (self.is_leaving, self.must_report) = (true, self.must_report || self.report_due().is_some());
+        self.report_if_known();
+        self.is_leaving = true;
+        self.must_report |= self.awaits_answer;
     }
 
     /// Shadow hits that no leader is there to judge are dropped: judged later, they would look like one burst.

@@ -1,0 +1,373 @@
+//! From a request to its verdict.
+//!
+//! ```text
+//!  Request ─► Matcher ─► each bucket's purse pays ─► admitted         no lock, no allocation
+//!                          │ one cannot: put it all back
+//!                          ▼
+//!                        decide, with the wallets ─► admitted or refused
+//!                          │ only the region can tell
+//!                          ▼
+//!                        a Waiter, which the driver decides again when the answer comes
+//! ```
+
+mod charge;
+mod counters;
+mod inbox;
+mod purse;
+mod table;
+mod waiter;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use allot_lease::{Contact, Moment, Now, OVERFLOW_VALUES, Price, Wallet, seeded_hasher};
+use allot_net::{Clock, thread_slot};
+use allot_rules::{BucketKey, Cursor, KeyValues, MAX_TOKENS, Match, Matcher, RuleBook};
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+
+pub use self::charge::{AskState, Charge, Charges};
+use self::charge::{Terms, name_of};
+use self::counters::Counters;
+pub use self::counters::Stats;
+use self::inbox::Inbox;
+pub use self::inbox::Mail;
+use self::purse::{Purse, Receipt};
+pub use self::table::{Entry, KeyRef, Pinned, SlotState};
+use self::table::{Key, Slot, Table};
+pub use self::waiter::{Check, Pending, Purpose, Waiter};
+use crate::bounds::{COARSE_CLOCK_LAG, SPARE_WALLETS};
+use crate::{Config, Decision, Explained, Reason, Refusal, Request};
+
+pub struct Rules {
+    pub matcher: Matcher,
+    /// `None` until the edge has rules.
+    pub cursor: Option<Cursor>,
+    /// Counts the changes.
+    changes: u32,
+}
+
+/// What request threads and the driver share.
+pub struct Engine {
+    rules: ArcSwap<Rules>,
+    table: Table,
+    pub clock: Clock,
+    pub ask_timeout: Duration,
+    pub max_wallets: usize,
+    rule_changes: AtomicU32,
+    /// Zero while no leader answers.
+    edges: AtomicU32,
+    last_sent: AtomicU64,
+    /// The region's UTC less this edge's monotonic time.
+    utc_offset_ns: AtomicI64,
+    // Written often, so kept off the cache lines above.
+    wallets_made: Box<AtomicU64>,
+    pub inbox: Box<Inbox>,
+    pub counters: Box<Counters>,
+}
+
+#[inline]
+fn moment(monotonic: Duration) -> Moment {
+    Moment(monotonic.as_nanos() as u64)
+}
+
+impl Engine {
+    pub fn new(config: &Config) -> Self {
+        let matcher = Matcher::new(&RuleBook::default(), "", 0);
+        let engine = Self {
+            rules: ArcSwap::from_pointee(Rules { matcher, cursor: None, changes: 0 }),
+            table: Table::with_hasher(seeded_hasher(allot_net::random_u64())),
+            clock: config.clock.clone(),
+            ask_timeout: config.ask_timeout,
+            max_wallets: config.max_wallets,
+            rule_changes: AtomicU32::new(0),
+            edges: AtomicU32::new(0),
+            last_sent: AtomicU64::new(0),
+            utc_offset_ns: AtomicI64::new(0),
+            wallets_made: Box::default(),
+            inbox: Box::default(),
+            counters: Box::default(),
+        };
+        engine.set_utc(config.clock.utc_ms() * 1_000_000);
+        engine
+    }
+
+    pub fn now(&self) -> Now {
+        let at = moment(self.clock.now());
+        Now { at, utc_ns: at.0.wrapping_add_signed(self.utc_offset_ns.load(Relaxed)) }
+    }
+
+    /// Follows the region's UTC, ignoring the jitter of the network.
+    pub fn set_utc(&self, utc_ns: u64) {
+        let offset_ns = utc_ns.wrapping_sub(moment(self.clock.now()).0) as i64;
+        if offset_ns.abs_diff(self.utc_offset_ns.load(Relaxed)) > 2_000_000 {
+            self.utc_offset_ns.store(offset_ns, Relaxed);
+        }
+    }
+
+    pub fn contact(&self) -> Contact {
+        match self.edges.load(Relaxed) {
+            0 => self.lost_contact(),
+            edges => Contact::Answering { edges },
+        }
+    }
+
+    pub fn lost_contact(&self) -> Contact {
+        Contact::Lost { last_sent: Moment(self.last_sent.load(Relaxed)) }
+    }
+
+    /// With `None`, requests stop waiting for the region.
+    pub fn set_answering(&self, edges: Option<u32>) {
+        let edges = edges.map_or(0, |edges| edges.max(1));
+        if self.edges.load(Relaxed) != edges {
+            self.edges.store(edges, Relaxed);
+        }
+    }
+
+    pub fn set_last_sent(&self, at: Moment) {
+        self.last_sent.store(at.0, Relaxed);
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        self.rules.load_full()
+    }
+
+    pub fn rule_changes(&self) -> u32 {
+        self.rule_changes.load(Relaxed)
+    }
+
+    pub fn set_rules(&self, matcher: Matcher, cursor: Option<Cursor>) {
+        let changes = self.rule_changes.fetch_add(1, Relaxed).wrapping_add(1);
+        self.rules.store(Arc::new(Rules { matcher, cursor, changes }));
+    }
+
+    pub fn pin(&self) -> Pinned<'_> {
+        self.table.pin()
+    }
+
+    pub fn stats(&self) -> Stats {
+        Stats {
+            in_contact: matches!(self.contact(), Contact::Answering { .. }),
+            wallets: self.table.len(),
+            rules: self.rules.load().cursor,
+            waited: self.counters.waited.load(Relaxed),
+            outage_decisions: self.counters.outage_decisions.load(Relaxed),
+            skipped: self.counters.skipped.load(Relaxed),
+        }
+    }
+
+    #[inline]
+    fn pay_from_purse<'g>(
+        &self,
+        slot: &'g Slot,
+        price: Price,
+        is_peek: bool,
+        fingerprint: u64,
+        now: Moment,
+    ) -> Option<Receipt<'g>> {
+        slot.purse.pay(price, is_peek, fingerprint, now, thread_slot)
+    }
+
+    /// Admits the request if the purse of each of its buckets can pay. Otherwise it changes nothing.
+    #[inline]
+    pub fn admit_from_purses(&self, request: &Request<'_>) -> bool {
+        let (rules, table) = (self.rules.load(), self.table.pin());
+        let now = moment(self.clock.now_coarse());
+        let (mut receipts, mut skipped, mut paid) = (SmallVec::<[Receipt<'_>; 8]>::new(), 0, true);
+        rules.matcher.visit(request.service, request.api, request.dimensions, |found| match found {
+            Match::Bucket { rule, limit, values } if paid => {
+                let price = Price::new(request.cost_in(rule.unit.as_deref()), request.peek);
+                let slot = table.get(&KeyRef { space: rule.space, values });
+                match slot
+                    .and_then(|slot| self.pay_from_purse(slot, price, request.peek, limit.fingerprint, now))
+                {
+                    Some(receipt) => receipts.push(receipt),
+                    None => paid = false,
+                }
+            }
+            Match::Bucket { .. } => {}
+            Match::Missing { rule } => paid &= rule.space.shadow,
+            Match::Skipped { rule } => skipped += u64::from(!rule.space.shadow),
+        });
+        if !paid {
+            receipts.into_iter().for_each(Receipt::undo);
+        } else if skipped > 0 {
+            self.counters.skipped.fetch_add(skipped, Relaxed);
+        }
+        paid
+    }
+
+    /// One decision for all the requests. If it may not wait, `on_outage` decides what only the region could.
+    pub fn begin(&self, requests: &[Request<'_>], purpose: Purpose, may_wait: bool) -> Check {
+        let (table, now) = (self.table.pin(), self.now());
+        let mut charges = Charges::new();
+        if let Some(rule) = self.resolve(requests, |cost| cost, &table, now, &mut charges) {
+            let refusal = Some(Refusal { rule, reason: Reason::MissingDimension, retry_after: None });
+            return Check::Decided(Explained {
+                decision: Decision { refusal, ..Decision::default() },
+                ..Explained::default()
+            });
+        }
+        let explain = purpose == Purpose::Explain;
+        if let Some(explained) = self.decide(&mut charges, explain, self.contact(), now) {
+            return Check::Decided(explained);
+        }
+        if may_wait && let Some(pending) = self.wait(&charges, purpose, now) {
+            self.counters.waited.fetch_add(1, Relaxed);
+            return Check::Waiting(pending);
+        }
+        for charge in charges.iter().filter(|charge| charge.terms.ask == AskState::Needed) {
+            self.charge_wallet(charge, now, Wallet::report_soon);
+        }
+        Check::Decided(self.decide_alone(&mut charges, explain, now))
+    }
+
+    /// Decides by `on_outage`.
+    pub fn decide_alone(&self, charges: &mut [Charge<'_>], explain: bool, now: Now) -> Explained {
+        self.decide(charges, explain, self.lost_contact(), now).expect("a wallet with no contact never asks")
+    }
+
+    /// Charges or refunds every matching bucket. The result ends when the region has heard of it.
+    pub fn adjust(&self, requests: &[Request<'_, i64>]) -> Option<Pending> {
+        let (table, now, contact) = (self.table.pin(), self.now(), self.contact());
+        let mut charges = Charges::new();
+        self.resolve(requests, |cost| cost.unsigned_abs().min(MAX_TOKENS), &table, now, &mut charges);
+        charges.retain(|Charge { terms, .. }| {
+            terms.price.spends > 0 && !terms.is_repeat && terms.limit.count > 0
+        });
+        for charge in &mut charges {
+            let tokens = charge.terms.price.spends as i64;
+            let is_due = self.charge_wallet(charge, now, |wallet| {
+                wallet.adjust(if charge.terms.is_refund { -tokens } else { tokens }, contact, now);
+                wallet.report_due().is_some_and(|due| due <= now.at)
+            });
+            charge.terms.ask = if is_due { AskState::Needed } else { AskState::NotNeeded };
+        }
+        charges.retain(|charge| charge.terms.ask == AskState::Needed && !charge.entry.key.space.shadow);
+        let is_worth_waiting = !charges.is_empty() && matches!(contact, Contact::Answering { .. });
+        is_worth_waiting.then(|| self.wait(&charges, Purpose::Report, now))?
+    }
+
+    /// Finds each bucket that the requests match. Returns a rule that refuses them for a missing dimension.
+    fn resolve<'g, Cost: Copy + Default + Ord>(
+        &self,
+        requests: &[Request<'_, Cost>],
+        size_of: impl Fn(Cost) -> u64,
+        table: &'g Pinned<'_>,
+        now: Now,
+        charges: &mut Charges<'g>,
+    ) -> Option<smol_str::SmolStr> {
+        let (rules, mut missing) = (self.rules.load(), None);
+        for (position, request) in requests.iter().enumerate() {
+            let earlier = charges.len();
+            rules.matcher.visit(request.service, request.api, request.dimensions, |found| match found {
+                Match::Bucket { rule, limit, values } => {
+                    let cost = request.cost_in(rule.unit.as_deref());
+                    let mut terms =
+                        Terms::new(rule, limit, rules.changes, Price::new(size_of(cost), request.peek));
+                    (terms.request, terms.is_peek, terms.is_refund) =
+                        (position, request.peek, cost < Cost::default());
+                    let entry = self.entry(table, KeyRef { space: rule.space, values }, &terms, now);
+                    if let Some(first) =
+                        charges[..earlier].iter_mut().find(|it| std::ptr::eq(it.entry.slot, entry.slot))
+                    {
+                        first.terms.cover(&mut terms);
+                    }
+                    charges.push(Charge { entry, terms });
+                }
+                Match::Missing { rule } if !rule.space.shadow => missing = Some(name_of(rule)),
+                Match::Skipped { rule } if !rule.space.shadow => {
+                    _ = self.counters.skipped.fetch_add(1, Relaxed)
+                }
+                Match::Missing { .. } | Match::Skipped { .. } => {}
+            });
+        }
+        missing
+    }
+
+    /// The bucket's slot, made if need be.
+    ///
+    /// The driver may drop an idle slot just as it is found. It has no tokens, so at worst one request's credit
+    /// goes unreported.
+    pub fn entry<'g>(&self, table: &'g Pinned<'_>, key: KeyRef<'_>, terms: &Terms, now: Now) -> Entry<'g> {
+        loop {
+            if let Some(found) = table.get_key_value(&key) {
+                return found.into();
+            }
+            if key.values != OVERFLOW_VALUES && table.len() >= self.max_wallets.saturating_add(SPARE_WALLETS)
+            {
+                return self.entry(table, KeyRef { values: OVERFLOW_VALUES, ..key }, terms, now);
+            }
+            let serial = self.wallets_made.fetch_add(1, Relaxed);
+            let state = SlotState {
+                wallet: Wallet::new(serial, &terms.limit, terms.rules, key.space.shadow, now),
+                fingerprint: terms.fingerprint,
+                lent: 0,
+                look_at: Moment::NEVER,
+                reported_in: (0, 0),
+                is_listed_idle: false,
+            };
+            let owned = Key(BucketKey { space: key.space, values: KeyValues::from_slice(key.values) });
+            if table.try_insert(owned, Slot { purse: Purse::default(), state: Mutex::new(state) }).is_ok()
+                && let Some(made) = table.get_key_value(&key)
+            {
+                // Even if nothing comes of this request, the driver must come to drop the slot.
+                self.update(made.into(), now, |_| ());
+            }
+        }
+    }
+
+    /// Runs `act` on a wallet that knows of every token, then lends the purse what it may spend, and has the
+    /// driver look at the wallet in time.
+    pub fn update<R>(
+        &self,
+        Entry { key, slot }: Entry<'_>,
+        now: Now,
+        act: impl FnOnce(&mut SlotState) -> R,
+    ) -> R {
+        let mut state = slot.state.lock();
+        let (swept, lent) = (slot.purse.sweep(), state.lent);
+        state.wallet.record_lent(swept.requests, lent as i64 - swept.tokens_left as i64, now.at);
+        let result = act(&mut state);
+        let (tokens, expire_at) = state.wallet.lendable(self.rule_changes());
+        let valid_until = Moment(expire_at.0.saturating_sub(COARSE_CLOCK_LAG.as_nanos() as u64));
+        state.lent = slot.purse.refill(tokens, valid_until, state.fingerprint, thread_slot);
+        // The answer to a report brings the driver here anyway.
+        if !state.wallet.awaits_answer()
+            && let Some(look_at) = state.next_look(now.at).filter(|at| *at < state.look_at)
+        {
+            state.look_at = look_at;
+            drop(state);
+            self.inbox.post_look(look_at, key);
+        }
+        result
+    }
+
+    /// Runs `act` on the charge's wallet, under the charge's limit.
+    fn charge_wallet<R>(
+        &self,
+        Charge { entry, terms }: &Charge<'_>,
+        now: Now,
+        act: impl FnOnce(&mut Wallet) -> R,
+    ) -> R {
+        self.update(*entry, now, |state| {
+            // A request that waited through a change of rules must not put the old limit back.
+            if state.wallet.confirm_limit(&terms.limit, terms.rules, now) {
+                state.fingerprint = terms.fingerprint;
+            }
+            act(&mut state.wallet)
+        })
+    }
+
+    /// `None` if too many wait already.
+    fn wait(&self, charges: &[Charge<'_>], purpose: Purpose, now: Now) -> Option<Pending> {
+        let (reply, verdict) = oneshot::channel();
+        let charges = charges.iter().map(|charge| (charge.entry.key.clone(), charge.terms.clone())).collect();
+        let waiter =
+            Waiter { charges, purpose, deadline: now.at + self.ask_timeout, was_deferred: false, reply };
+        self.inbox.post_waiter(waiter).is_none().then_some(Pending(verdict))
+    }
+}

@@ -1,0 +1,105 @@
+//! The handle that callers hold.
+
+use std::fmt;
+use std::sync::Arc;
+
+use allot_net::watch;
+
+use crate::engine::{Engine, Purpose};
+use crate::region::{self, Phase};
+use crate::{Check, Config, Decision, Request, Stats};
+
+/// An edge. Clones share its tokens, so make one for a process.
+///
+/// When the last clone is dropped, the edge returns its tokens in the background.
+#[derive(Clone)]
+pub struct Limiter {
+    engine: Arc<Engine>,
+    phase: watch::Receiver<Phase>,
+    stop: Arc<watch::Sender<bool>>,
+}
+
+impl Limiter {
+    /// Starts an edge, which connects in the background and keeps reconnecting. Until it has rules it admits
+    /// everything, so wait for [`ready`](Self::ready) before taking traffic.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime. Only this call needs one: checks can be made on any thread.
+    pub fn connect(config: Config) -> Self {
+        let engine = Arc::new(Engine::new(&config));
+        let (stop, stop_requested) = watch::channel(false);
+        let phase = region::start(engine.clone(), config, stop_requested);
+        Self { engine, phase, stop: Arc::new(stop) }
+    }
+
+    /// Waits until the edge has rules and a leader. With rules saved by an earlier run, it waits for a leader
+    /// for five seconds at most.
+    pub async fn ready(&self) {
+        _ = self.phase.clone().wait_for(|phase| *phase != Phase::Starting).await;
+    }
+
+    /// An outage does not make an edge unready: it goes on deciding.
+    pub fn is_ready(&self) -> bool {
+        *self.phase.borrow() == Phase::Ready
+    }
+
+    /// Decides a request. With tokens on hand that takes nanoseconds, and the future is ready when first polled.
+    /// Otherwise it waits for the region, for the ask timeout at most.
+    #[inline]
+    pub async fn check(&self, request: &Request<'_>) -> Decision {
+        if self.engine.admit_from_purses(request) {
+            return Decision::default();
+        }
+        let pending = match self.engine.begin(std::slice::from_ref(request), Purpose::Decide, true) {
+            Check::Decided(explained) => return explained.decision,
+            Check::Waiting(pending) => pending,
+        };
+        pending.await.decision
+    }
+
+    /// Decides a request without ever waiting. Where [`check`](Self::check) would wait, the rule's `on_outage`
+    /// decides, so small limits are not exact and a `closed` rule refuses until the edge holds tokens.
+    #[inline]
+    pub fn try_check(&self, request: &Request<'_>) -> Decision {
+        if self.engine.admit_from_purses(request) {
+            return Decision::default();
+        }
+        match self.engine.begin(std::slice::from_ref(request), Purpose::Decide, false) {
+            Check::Decided(explained) => explained.decision,
+            Check::Waiting(_) => unreachable!("the check was not allowed to wait"),
+        }
+    }
+
+    /// Begins one all-or-nothing decision for several requests, with what reply headers need. A bucket that more
+    /// than one of them matches is charged once, the largest cost. The result can be awaited.
+    pub fn begin(&self, requests: &[Request<'_>]) -> Check {
+        self.engine.begin(requests, Purpose::Explain, true)
+    }
+
+    /// Charges or refunds every matching bucket, whatever it holds: to settle an estimate, to charge afterwards, or
+    /// to give tokens back. It takes effect here at once. Await the result to have other edges feel it too.
+    pub fn adjust(&self, requests: &[Request<'_, i64>]) -> impl Future<Output = ()> + Send + use<> {
+        let reported = self.engine.adjust(requests);
+        async move {
+            if let Some(reported) = reported {
+                _ = reported.await;
+            }
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.engine.stats()
+    }
+
+    /// Returns the edge's tokens and shares to the region, within a second. `on_outage` decides later checks.
+    pub async fn shutdown(&self) {
+        self.stop.send(true);
+        _ = self.phase.clone().wait_for(|phase| *phase == Phase::Stopped).await;
+    }
+}
+
+impl fmt::Debug for Limiter {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Limiter").field(&self.stats()).finish()
+    }
+}
