@@ -27,3 +27,12 @@ pub const MAX_PERIOD_SECONDS: u32 = 3660 * 86_400;
 pub const MAX_PERIOD_MONTHS: u32 = 120;
 /// The most that an emergency override may multiply a limit by.
 pub const MAX_FACTOR: u64 = 1_000_000;
+
+pub const MAX_FILE_BYTES: usize = 32 << 20;
+/// Of lists and maps in a file. The format itself needs six levels.
+pub const MAX_FILE_DEPTH: usize = 16;
+/// Keys, values, lists and maps in a file, with its aliases expanded.
+pub const MAX_FILE_NODES: usize = 4_000_000;
+/// With its aliases expanded, a file may be this many times as large, plus [`ALIAS_ALLOWANCE_BYTES`].
+pub const MAX_ALIAS_GROWTH: usize = 16;
+pub const ALIAS_ALLOWANCE_BYTES: usize = 1 << 20;

@@ -3,8 +3,10 @@
 mod book;
 pub mod bounds;
 pub mod catalog;
+mod describe;
 mod dimension;
 mod emergency;
+pub mod file;
 mod invalid;
 mod key;
 mod limit;
@@ -12,9 +14,11 @@ mod matcher;
 mod model;
 mod spec;
 mod spelling;
+mod together;
 mod validate;
 
 pub use book::{Cursor, RuleBook, RuleVersion, Staged, Update, UpdatePage};
+pub use describe::{describe, describe_limit};
 pub use emergency::{EmergencyOverride, Factor, OverrideAction, OverrideId};
 pub use invalid::{Invalid, suggestion};
 pub use key::{BucketKey, KeySpace, KeyValues, RuleId, VALUE_MISSING, VALUE_SEPARATOR};
@@ -26,4 +30,5 @@ pub use model::{
 };
 pub use spec::{LimitSpec, Rate};
 pub use spelling::parse_count;
+pub use together::{Clash, Section};
 pub use validate::validate_dimension_name;

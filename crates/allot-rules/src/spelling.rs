@@ -7,15 +7,35 @@ use crate::bounds::{MAX_FACTOR, MAX_PERIOD_MONTHS, MAX_PERIOD_SECONDS};
 use crate::invalid::{Invalid, ensure, invalid, quoted};
 use crate::{Factor, MAX_TOKENS, OverrideId, Period, Rate};
 
-/// Longest first. The first spelling is for one of the unit, the second follows a number.
-const UNITS: [(Period, &[&str]); 7] = [
-    (Period::Months(12), &["year", "y", "years", "yr"]),
-    (Period::Months(1), &["month", "mo", "months", "mon"]),
-    (Period::Seconds(604_800), &["week", "w", "weeks", "wk"]),
-    (Period::Seconds(86_400), &["day", "d", "days"]),
-    (Period::Seconds(3600), &["hour", "h", "hours", "hr", "hrs"]),
-    (Period::Seconds(60), &["min", "m", "mins", "minute", "minutes"]),
-    (Period::Seconds(1), &["s", "s", "sec", "secs", "second", "seconds"]),
+pub(crate) struct Unit {
+    length: Period,
+    pub word: &'static str,
+    /// How it is displayed by itself, and after a number.
+    alone: &'static str,
+    short: &'static str,
+    abbreviation: &'static str,
+}
+
+impl Unit {
+    const fn new(length: Period, [word, alone, short, abbreviation]: [&'static str; 4]) -> Self {
+        Self { length, word, alone, short, abbreviation }
+    }
+
+    fn is_spelled(&self, text: &str) -> bool {
+        let singular = text.strip_suffix('s').unwrap_or(text);
+        text == self.short || singular == self.word || singular == self.abbreviation
+    }
+}
+
+/// Longest first.
+const UNITS: &[Unit] = &[
+    Unit::new(Period::Months(12), ["year", "year", "y", "yr"]),
+    Unit::new(Period::Months(1), ["month", "month", "mo", "mon"]),
+    Unit::new(Period::Seconds(604_800), ["week", "week", "w", "wk"]),
+    Unit::new(Period::Seconds(86_400), ["day", "day", "d", "day"]),
+    Unit::new(Period::Seconds(3600), ["hour", "hour", "h", "hr"]),
+    Unit::new(Period::Seconds(60), ["minute", "min", "m", "min"]),
+    Unit::new(Period::Seconds(1), ["second", "s", "s", "sec"]),
 ];
 
 impl FromStr for Rate {
@@ -53,7 +73,7 @@ impl FromStr for Period {
         let (number, unit) = split_number(text);
         ensure!(unit != "M", "`M` could be minutes or months; write `min` or `month`");
         let spelling = unit.to_ascii_lowercase();
-        let Some((unit, _)) = UNITS.iter().find(|(_, spellings)| spellings.contains(&&*spelling)) else {
+        let Some(unit) = UNITS.iter().find(|unit| unit.is_spelled(&spelling)) else {
             return Err(invalid!(
                 "{} is not a period; use s, min, hour, day, week, month or year, with a number if you like: `15m`",
                 quoted(text.trim())
@@ -64,7 +84,7 @@ impl FromStr for Period {
             "a period is a whole number of its unit; write `90m` for an hour and a half"
         );
         let times = if number.is_empty() { 1 } else { number.parse().unwrap_or(u32::MAX) };
-        let period = match *unit {
+        let period = match unit.length {
             Self::Seconds(seconds) => Self::Seconds(seconds.saturating_mul(times)),
             Self::Months(months) => Self::Months(months.saturating_mul(times)),
         };
@@ -82,11 +102,11 @@ impl Period {
         Ok(())
     }
 
-    /// The period as a number of the longest unit that divides it, with that unit's spellings.
-    pub(crate) fn in_longest_unit(self) -> (u32, &'static [&'static str]) {
-        let divided = UNITS.iter().find_map(|&(unit, spellings)| match (self, unit) {
-            (Self::Seconds(length), Self::Seconds(unit)) | (Self::Months(length), Self::Months(unit)) => {
-                length.is_multiple_of(unit).then_some((length / unit, spellings))
+    /// The period as a number of the longest unit that divides it.
+    pub(crate) fn in_longest_unit(self) -> (u32, &'static Unit) {
+        let divided = UNITS.iter().find_map(|unit| match (self, unit.length) {
+            (Self::Seconds(length), Self::Seconds(one)) | (Self::Months(length), Self::Months(one)) => {
+                length.is_multiple_of(one).then_some((length / one, unit))
             }
             _ => None,
         });
@@ -97,8 +117,8 @@ impl Period {
 impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.in_longest_unit() {
-            (1, spellings) => f.write_str(spellings[0]),
-            (times, spellings) => write!(f, "{times}{}", spellings[1]),
+            (1, unit) => f.write_str(unit.alone),
+            (times, unit) => write!(f, "{times}{}", unit.short),
         }
     }
 }
