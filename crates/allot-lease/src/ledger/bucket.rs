@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 use super::Sessions;
 use super::holding::Holding;
 use super::shares::silent_share;
-use crate::bounds::{CLOSED_SHARE_TTL, MAX_HOLDINGS_LOGGED_WHOLE, RENEW_EVERY};
+use crate::bounds::{CLOSED_SHARE_TTL, GRANT_TTL, MAX_HOLDINGS_LOGGED_WHOLE, RENEW_EVERY};
 use crate::budget::Budget;
 use crate::message::Report;
 use crate::meter::Meter;
@@ -58,6 +58,8 @@ struct Aside {
 struct Overhang {
     limit: Limit,
     meter: Meter,
+    /// Until then, reports may still bring spending from before the change.
+    open_until: Moment,
 }
 
 /// What only the leader needs, and a new leader can do without.
@@ -178,9 +180,10 @@ impl Bucket {
         }
         self.balance.overhang.take_if(|overhang| {
             overhang.meter.advance(&Budget::of(&overhang.limit), now, Micro::ZERO);
-            overhang.meter.used() <= Micro::ZERO
+            overhang.meter.used() <= Micro::ZERO && overhang.open_until <= now.at
         });
         self.expire_holdings(now.at);
+        self.move_excess_to_overhang(now.at);
     }
 
     fn expire_holdings(&mut self, now: Moment) {
@@ -244,15 +247,23 @@ impl Bucket {
         let drains_by = overhang.as_ref().map_or(balance.limit, |overhang| overhang.limit);
         balance.meter.spend(overhang.map_or(Micro::ZERO, |overhang| overhang.meter.used()));
         balance.meter.convert(&budget, now);
-        let excess = balance.meter.used() - budget.capacity;
-        if !budget.has_windows() && excess > Micro::ZERO && limit.burst < drains_by.burst {
-            balance.meter.spend(-excess);
-            let meter = Meter::with_spending(excess, Micro::ZERO, &Budget::of(&drains_by), now);
-            balance.overhang = Some(Box::new(Overhang { limit: drains_by, meter }));
+        if !budget.has_windows() && limit.burst < drains_by.burst {
+            let meter = Meter::full(&Budget::of(&drains_by), now);
+            let open_until = now.at + GRANT_TTL * 2;
+            balance.overhang = Some(Box::new(Overhang { limit: drains_by, meter, open_until }));
         }
         balance.limit = *limit;
         balance.dry_until = Moment::default();
+        self.move_excess_to_overhang(now.at);
         self.set_aside(aside);
+    }
+
+    fn move_excess_to_overhang(&mut self, now: Moment) {
+        let excess = (-self.level()).max(Micro::ZERO);
+        if let Some(overhang) = self.balance.overhang.as_mut().filter(|overhang| now < overhang.open_until) {
+            self.balance.meter.spend(-excess);
+            overhang.meter.spend(excess);
+        }
     }
 
     /// Forgets all spending. Holdings stay, so that what they have already reported is not charged again.
@@ -283,7 +294,7 @@ impl Bucket {
             tokens: report.spent.wrapping_sub(holding.charged),
             from_earlier_window: holding.reported_at < self.balance.window_began,
         };
-        let session = sessions.number(edge);
+        let (session, interval) = (sessions.number(edge), now.at.since(holding.reported_at));
         let was_silent = holding.share > Share::NONE && holding.live.session != session;
         holding.charged = report.spent;
         // Tokens whose grant expired while the report was on its way have been charged, and are not held again.
@@ -291,8 +302,13 @@ impl Bucket {
         holding.share = report.share;
         holding.steady_demand = report.steady_demand;
         holding.reported_at = now.at;
-        holding.live =
-            super::holding::Live { session, demand: report.demand, recalled_at: None, unlogged: true };
+        holding.live = super::holding::Live {
+            session,
+            interval,
+            demand: report.demand,
+            recalled_at: None,
+            unlogged: true,
+        };
         self.live.held += holding.held;
         if was_silent {
             self.set_aside(silent_share(self, now.at, sessions));
@@ -300,12 +316,13 @@ impl Bucket {
         unsettled
     }
 
-    pub(super) fn settle(&mut self, unsettled: Unsettled) {
+    pub(super) fn settle(&mut self, unsettled: Unsettled, now: Moment) {
         let amount = Micro::signed(unsettled.tokens);
         if amount < Micro::ZERO && unsettled.from_earlier_window {
             self.balance.meter.refund_previous_window(-amount);
         } else {
             self.balance.meter.spend(amount);
+            self.move_excess_to_overhang(now);
         }
     }
 

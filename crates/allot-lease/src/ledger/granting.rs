@@ -9,8 +9,8 @@ use super::bucket::Bucket;
 use super::holding::Holding;
 use super::shares::share_for;
 use crate::bounds::{
-    BUSY_REPORT_WITHIN, DEBT_WITHIN, DRY_FOR, DRY_RECALL_AFTER, GRANT_TTL, PACE_EVERY, RECALL_PAUSE,
-    RECALL_WITHIN, RENEW_EVERY, SHADOW_REPORT_WITHIN,
+    BUSY_REPORT_WITHIN, DEBT_WITHIN, DRY_FOR, DRY_RECALL_AFTER, GRANT_TTL, PACE_EVERY, PACE_GRACE,
+    RECALL_PAUSE, RECALL_WITHIN, RENEW_EVERY, SHADOW_REPORT_WITHIN,
 };
 use crate::message::{Answer, Report};
 use crate::units::{EdgeId, Micro, Moment, Now};
@@ -72,6 +72,11 @@ impl Bucket {
         (self.pool() + self.budget().debt().min(Micro::tokens(self.live.held - own))).whole()
     }
 
+    /// On a dry bucket a recall would only delay the refusal. But the rare token of a slow one is worth looking for.
+    fn grants_are_spent_at_once(&self, now: Moment) -> bool {
+        self.is_dry(now) && self.budget().rate() >= 1.0
+    }
+
     fn may_recall(
         holding: &Holding,
         asker: Option<EdgeId>,
@@ -98,7 +103,7 @@ impl Bucket {
         if self.within_reach(asker, now) >= tokens {
             return Supply::InPool;
         }
-        let dry = self.is_dry(now);
+        let dry = self.grants_are_spent_at_once(now);
         let recallable =
             self.holdings.iter().filter(|holding| Self::may_recall(holding, asker, dry, now, sessions));
         if self.pool() + Micro::tokens(recallable.map(|holding| holding.held).sum()) >= Micro::tokens(tokens)
@@ -117,7 +122,7 @@ impl Bucket {
         sessions: &Sessions,
         mut ask: impl FnMut(EdgeId),
     ) {
-        let dry = self.is_dry(now);
+        let dry = self.grants_are_spent_at_once(now);
         for holding in &mut self.holdings {
             if holding.live.recalled_at.is_none() && Self::may_recall(holding, asker, dry, now, sessions) {
                 holding.live.recalled_at = Some(now);
@@ -146,23 +151,25 @@ impl Bucket {
     }
 
     /// How many tokens the edge should hold.
-    fn target(&self, report: &Report, standing: &Standing, dry: bool, now: Moment) -> u64 {
+    fn target(&self, holding: &Holding, report: &Report, standing: &Standing, dry: bool, now: Moment) -> u64 {
         let part_of = |tokens: u64| (tokens as f64 * standing.fraction) as u64;
         let budget = self.budget();
-        if dry {
-            // A little more than the refill between two turns, so that the pool stays near empty.
-            let refill = budget.refill_in(PACE_EVERY + PACE_EVERY / 5);
-            let divided =
-                if self.dries_every_window() { self.level() } else { refill + self.pool().max(Micro::ZERO) };
-            return part_of(divided.whole()).max(report.usual_cost);
+        if dry && self.dries_every_window() {
+            return part_of(self.level().whole()).max(report.usual_cost);
+        } else if dry {
+            // Its part of the refill since its last turn, and of whatever the others have left over.
+            let left_over = (self.pool() - budget.refill_in(PACE_EVERY)).max(Micro::ZERO);
+            let earned = budget.refill_in(holding.live.interval.min(PACE_GRACE)) + left_over;
+            let most = part_of((budget.refill_in(PACE_GRACE) + left_over).whole());
+            let earned = (earned.as_f64() * standing.fraction).round() as u64;
+            return (holding.held + earned).min(most).max(report.usual_cost);
         }
         let recently_half_full = self.live.half_full_at.is_some_and(|at| now.since(at) <= DEBT_WITHIN);
         let escrow =
             budget.escrow(self.level() + if recently_half_full { budget.debt() } else { Micro::ZERO });
         // Half an even split, so that an edge whose traffic has just begun is not judged by its past.
         let target = part_of(escrow).max(escrow / (2 * standing.edges));
-        let own = report.held.min(self.live.held);
-        if self.live.held - own + report.usual_cost <= escrow {
+        if self.live.held - holding.held + report.usual_cost <= escrow {
             target.max(report.usual_cost)
         } else {
             target
@@ -193,10 +200,15 @@ impl Bucket {
         let standing = self.standing(report, now.at);
         let mut answer = Answer { dry, charged: report.spent, ..Answer::default() };
         if let Ok(position) = self.position(edge) {
-            if now.at >= self.live.grants_resume_at && report.want > 0 && report.limit == self.balance.limit {
+            if report.limit != self.balance.limit {
+                // Granted under a limit that has since changed.
+                self.live.held -= std::mem::take(&mut self.holdings[position].held);
+            } else if now.at >= self.live.grants_resume_at && report.want > 0 {
                 let held = self.holdings[position].held;
-                let lacking =
-                    self.target(report, &standing, dry, now.at).min(report.want).saturating_sub(held);
+                let lacking = self
+                    .target(&self.holdings[position], report, &standing, dry, now.at)
+                    .min(report.want)
+                    .saturating_sub(held);
                 let granted = lacking.min(self.within_reach(Some(edge), now.at));
                 if held + granted >= report.usual_cost {
                     self.holdings[position].held += granted;

@@ -34,6 +34,8 @@ pub struct Holding {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Live {
     pub session: SessionNumber,
+    /// Between the edge's last two reports.
+    pub interval: Duration,
     pub demand: f32,
     pub recalled_at: Option<Moment>,
     pub unlogged: bool,

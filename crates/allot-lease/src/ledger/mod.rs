@@ -190,17 +190,18 @@ impl Ledger {
                 Unsettled { tokens: report.spent.wrapping_sub(report.charged), from_earlier_window: false }
             }
         };
-        let mut would_refuse = 0;
+        let (mut would_refuse, was_empty) = (0, bucket.level().whole() == 0);
         if report.key.space.shadow && unsettled.tokens > 0 {
             would_refuse = bucket.judge(unsettled.tokens as u64);
             if would_refuse > 0 {
                 bucket.mark_dry(now.at);
             }
         } else {
-            bucket.settle(unsettled);
+            bucket.settle(unsettled, now.at);
         }
-        if unsettled.tokens < 0 && !unsettled.from_earlier_window && now.at < bucket.balance.dry_until {
+        if was_empty && bucket.level().whole() > 0 && now.at < bucket.balance.dry_until {
             // Other edges are refusing on the strength of a balance that no longer holds.
+            bucket.balance.dry_until = Moment::default();
             let told = bucket
                 .holdings
                 .iter()
