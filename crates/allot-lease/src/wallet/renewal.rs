@@ -59,6 +59,11 @@ impl Wallet {
         self.report_due().into_iter().chain(unknown).chain(tallied).min()
     }
 
+    /// The rare token of a slow bucket should go to whoever asks next, unless this edge has long been busy.
+    fn is_worth_pacing(&self) -> bool {
+        self.demand.is_busy() && (self.budget().rate() >= 1.0 || self.demand.is_known())
+    }
+
     fn report_within(&self) -> Duration {
         Duration::from_millis(self.report_within_ms.into())
     }
@@ -85,7 +90,11 @@ impl Wallet {
         let idle = now.at.since(self.demand.last_seen);
         let idle_limit = if self.dry.is_some() { PACE_IDLE_AFTER } else { RETURN_IDLE_AFTER };
         let gives_back = self.is_shadow || self.is_recalled || self.is_leaving || idle >= idle_limit;
-        let want = if gives_back { 0 } else { self.demand.want() };
+        let want = if gives_back || (self.dry.is_some() && !self.is_worth_pacing()) {
+            0
+        } else {
+            self.demand.want()
+        };
         // What a waiting request could not use serves it better in the pool.
         self.tokens = if asked.0 > 0 { 0 } else { self.tokens.min(want) };
         let is_refusing = self.refused_at.is_some_and(|at| now.at.since(at) < SHARE_IDLE_AFTER);
@@ -150,7 +159,7 @@ impl Wallet {
         self.heard = Meter::with_spending(answer.used, answer.previous, &self.budget(), now);
         self.renew_from = now.at + answer.renew_after;
         let is_active = now.at.since(self.demand.last_seen) < PACE_IDLE_AFTER;
-        let is_paced = answer.dry && !self.is_shadow && is_active && self.demand.is_busy();
+        let is_paced = answer.dry && !self.is_shadow && is_active && self.is_worth_pacing();
         self.dry = answer.dry.then_some(Dry {
             trusted_until: now.at + TRUST_DRY_FOR,
             paced_until: if is_paced { self.renew_from + PACE_GRACE } else { Moment::default() },
