@@ -359,11 +359,7 @@ impl Wallet {
         if rest != 0 || self.tokens < self.reserve {
             self.must_report = true;
         }
-        if rest > 0 {
-            self.has_credit = false;
-        } else if rest < 0 {
-            self.dry = None;
-        }
+        self.has_credit &= rest <= 0;
     }
 
     /// How long the bucket lacks `tokens` if nobody else spends. `None` if it may have them now.
