@@ -1,1 +1,3 @@
 //! Deterministic simulation of the production code.
+
+pub mod disk;
