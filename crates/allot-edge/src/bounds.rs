@@ -17,8 +17,10 @@ pub const MAX_KEY_BYTES: usize = 2048;
 /// The most units that one request has a cost in, besides requests.
 pub const MAX_UNITS: usize = 16;
 
-/// The longest that `Limiter::acquire` sleeps before it checks again, and so
-/// how late it can be in noticing a raised limit or a refund.
+/// The shortest that `Limiter::acquire` sleeps before it checks again, so that it never spins.
+pub const MIN_ACQUIRE_SLEEP: Duration = Duration::from_millis(1);
+
+/// The longest that it sleeps, and so how late it can be in noticing a raised limit or a refund.
 pub const MAX_ACQUIRE_SLEEP: Duration = Duration::from_secs(1);
 
 /// How long a request waits for the region by default: under the 20 ms that Envoy gives a rate limit service.

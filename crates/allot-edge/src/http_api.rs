@@ -59,6 +59,11 @@ impl HttpApi {
         readings.map(|text| str::from_utf8(text).expect("made valid on construction"))
     }
 
+    /// The reading with no dot segments and no trailing slash.
+    pub fn resolved(&self) -> &str {
+        self.readings().last().expect("there is always a reading")
+    }
+
     /// The request once for each reading, validated, to be decided together.
     pub fn requests<'a, Cost: Copy + Default>(
         &'a self,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use allot_net::watch;
 
+use crate::acquire::Lines;
 use crate::engine::{Engine, Purpose};
 use crate::region::{self, Phase};
 use crate::{Check, Config, Decision, Request, Stats};
@@ -17,6 +18,7 @@ pub struct Limiter {
     engine: Arc<Engine>,
     phase: watch::Receiver<Phase>,
     stop: Arc<watch::Sender<bool>>,
+    pub(crate) lines: Arc<Lines>,
 }
 
 impl Limiter {
@@ -29,7 +31,7 @@ impl Limiter {
         let engine = Arc::new(Engine::new(&config));
         let (stop, stop_requested) = watch::channel(false);
         let phase = region::start(engine.clone(), config, stop_requested);
-        Self { engine, phase, stop: Arc::new(stop) }
+        Self { engine, phase, stop: Arc::new(stop), lines: Arc::default() }
     }
 
     /// Waits until the edge has rules and a leader. With rules saved by an earlier run, it waits for a leader
@@ -78,6 +80,21 @@ impl Limiter {
 
     /// Charges or refunds every matching bucket, whatever it holds: to settle an estimate, to charge afterwards, or
     /// to give tokens back. It takes effect here at once. Await the result to have other edges feel it too.
+    ///
+    /// ```
+    /// # use allot_edge::{Limiter, Refusal, Request};
+    /// # async fn generate() -> i64 { 812 }
+    /// async fn complete(limiter: &Limiter, tenant: &str) -> Result<(), Refusal> {
+    ///     let dimensions = [("tenant", tenant)];
+    ///     let estimate = Request::new("llm").dimensions(&dimensions).costs(&[("tokens", 1000)]);
+    ///     if let Some(refusal) = limiter.check(&estimate).await.refusal {
+    ///         return Err(refusal);
+    ///     }
+    ///     let difference = [("tokens", generate().await - 1000)];
+    ///     limiter.adjust(&[Request::adjustment("llm").dimensions(&dimensions).costs(&difference)]).await;
+    ///     Ok(())
+    /// }
+    /// ```
     pub fn adjust(&self, requests: &[Request<'_, i64>]) -> impl Future<Output = ()> + Send + use<> {
         let reported = self.engine.adjust(requests);
         async move {
