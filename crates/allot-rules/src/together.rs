@@ -58,6 +58,26 @@ impl Definitions {
         })?;
         check_each(Section::Tenants, &self.tenants, |tenant| {
             known.check_tenant(tenant).map_err(|invalid| invalid.of("tenant", &tenant.name))
+        })?;
+        self.check_tenant_spellings(existing, known.type_of(TENANT_DIMENSION))
+    }
+
+    /// Where `tenant` has a type, a new name may be another spelling of one that exists.
+    fn check_tenant_spellings(&self, existing: &RuleBook, kind: DimensionType) -> Result<(), Clash> {
+        let is_new = |tenant: &Tenant| !existing.tenants().contains_key(&tenant.name);
+        if kind == DimensionType::Exact || !self.tenants.iter().any(is_new) {
+            return Ok(());
+        }
+        let spellings: HashMap<_, _> =
+            existing.tenants().keys().filter_map(|name| Some((kind.normalize(name)?, name))).collect();
+        check_each(Section::Tenants, &self.tenants, |tenant| {
+            match kind.normalize(&tenant.name).and_then(|normal| spellings.get(&normal)) {
+                Some(other) if is_new(tenant) => {
+                    Err(invalid!("it exists already as {}; use that spelling", quoted(other))
+                        .of("tenant", &tenant.name))
+                }
+                _ => Ok(()),
+            }
         })
     }
 

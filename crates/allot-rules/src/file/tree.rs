@@ -76,8 +76,7 @@ pub(super) fn documents(source: &str) -> Result<Vec<Node<'_>>, Fault> {
     // Counts of anchors, aliases and documents need no bounds of their own: each is also a node.
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
-            // Each level of the tree is two to the library, which also counts the wrapper that gives lines.
-            max_depth: 2 * MAX_FILE_DEPTH,
+            max_depth: MAX_FILE_DEPTH,
             max_nodes: MAX_FILE_NODES,
             max_events: 2 * MAX_FILE_NODES,
             max_total_scalar_bytes: expanded_bytes,
@@ -92,21 +91,23 @@ pub(super) fn documents(source: &str) -> Result<Vec<Node<'_>>, Fault> {
         emit_comments: false,
         with_snippet: false,
         strict_booleans: true,
-        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
         // `caller: !billing` is a tag to YAML, and must not be read as an empty value.
         reject_unsupported_tags: true,
     };
-    let mut documents: Vec<Node> =
-        serde_saphyr::from_str_multiple_with_options(source, options).map_err(explain)?;
+    let mut documents: Vec<Node> = serde_saphyr::from_str_multiple_with_options(source, options)
+        .map_err(|error| explain(&error, source))?;
     documents.iter_mut().for_each(|document| document.restore_text(source));
     Ok(documents)
 }
 
-fn explain(error: Error) -> Fault {
+fn explain(error: &Error, source: &str) -> Fault {
+    let line = error.location().map(line);
+    let too_deep = format!("lists and maps are nested more than {MAX_FILE_DEPTH} deep");
     let cause = match error.original_error() {
-        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
-            format!("lists and maps are nested more than {MAX_FILE_DEPTH} deep")
-        }
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep,
+        // The scanner reads ahead, so it may reach a limit of its own first.
+        Error::ExternalMessage { msg, .. } if msg.contains("recursion limit") => too_deep,
         Error::Budget { breach: BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. }, .. } => {
             format!("the file has more than {MAX_FILE_NODES} keys and values; split it")
         }
@@ -130,11 +131,19 @@ fn explain(error: Error) -> Fault {
         }
         other => {
             let message = serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, other);
+            // The library points at the value before the tab.
+            let mut lines = (1..).zip(source.lines()).skip_while(|(number, _)| Some(*number) < line);
+            if message.contains("tab")
+                && let Some((line, _)) =
+                    lines.find(|(_, text)| text.trim_start_matches(' ').starts_with('\t'))
+            {
+                return Fault::at(line, "this line is indented with a tab; YAML needs spaces".to_owned());
+            }
             let hint = if message.contains("alias") { "; quote a pattern that starts with `*`" } else { "" };
             format!("this is not valid YAML: {}{hint}", printable(&message))
         }
     };
-    Fault { line: error.location().map(line), cause }
+    Fault { line, cause }
 }
 
 fn line(location: Location) -> u32 {

@@ -74,7 +74,7 @@ pub(super) struct Tenants {
     /// For each entry, how many tenants override it.
     overriding: Vec<u32>,
     in_shadow: usize,
-    /// Whether two names have one normal form. The first in order has the listing.
+    /// Whether two names have one normal form. Only one of them has a listing.
     has_clash: bool,
 }
 
@@ -90,7 +90,11 @@ impl Tenants {
             in_shadow: 0,
             has_clash: false,
         };
-        book.tenants().iter().for_each(|(name, staged)| tenants.insert(name, staged, program));
+        // Enforced ones go first, so that a name in shadow cannot take the listing of one that it clashes with.
+        for enforced in [true, false] {
+            let listed = book.tenants().iter().filter(|(_, staged)| staged.enforced.is_some() == enforced);
+            listed.for_each(|(name, staged)| tenants.insert(name, staged, program));
+        }
         tenants
     }
 

@@ -55,7 +55,7 @@ fn a_fault_is_reported_on_its_own_line() {
         ("template: enterprise", "template: Enterprise", "did you mean `enterprise`?"),
         ("v6_prefix: 48", "v6_prefix: 300", "128 at most"),
         ("type: ip, ", "", "add `type: ip`"),
-        ("    burst: 200", "\tburst: 200", "not valid YAML"),
+        ("    burst: 200", "\tburst: 200", "indented with a tab"),
     ] {
         let line = EVERYTHING[..EVERYTHING.find(good).unwrap()].matches('\n').count() as u32 + 1;
         let text = EVERYTHING.replacen(good, bad, 1);
@@ -75,6 +75,10 @@ fn tenants_that_fold_to_one_name_clash() {
         4,
         "defined twice",
     );
+    let existing = load("dimensions: {tenant: {fold_case: true}}\ntenants: [{name: Acme}]").unwrap().into();
+    let check = |text: &str| file::parse("more.yaml", text.as_bytes()).unwrap().check_references(&existing);
+    assert_eq!(check("tenants: [{name: Acme}, {name: Other}]"), Ok(()));
+    assert!(check("tenants: [{name: ACME}]").unwrap_err().cause.contains("exists already as `Acme`"));
 }
 
 #[test]
@@ -89,7 +93,7 @@ fn a_file_of_the_wrong_shape_or_encoding_is_refused() {
 fn oversized_and_deep_files_are_refused() {
     assert!(load(vec![b' '; MAX_FILE_BYTES + 1]).unwrap_err().contains("larger than 32 MiB"));
     let nested = |depth: usize| format!("x-a: {}1{}", "[".repeat(depth - 1), "]".repeat(depth - 1));
-    assert!(load(nested(MAX_FILE_DEPTH - 1)).is_ok());
+    assert!(load(nested(MAX_FILE_DEPTH)).is_ok());
     assert_refused(nested(MAX_FILE_DEPTH + 1), 1, "nested");
     assert_refused(nested(100_000), 1, "nested");
     assert_refused("- ".repeat(100_000), 1, "nested");

@@ -3,6 +3,9 @@
 mod bad_files;
 mod files;
 mod limits;
+mod matching;
+mod naive;
+mod random_books;
 
 use allot_rules::{Definitions, RuleBook, file};
 
