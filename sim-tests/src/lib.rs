@@ -1,3 +1,24 @@
-//! Deterministic simulation of the production code.
+//! Deterministic simulation of the production code. `docs/simulation.md` is the manual.
+//!
+//! ```text
+//! scenario ─► traffic ─► world ─► history ─► oracle ─► verdict ─► report
+//!                          └─► checkers ─────────────────┘
+//! ```
+//!
+//! The world and its checkers exist only under `--cfg madsim`, which `scripts/sim` sets.
+
+#![forbid(unsafe_code)]
 
 pub mod disk;
+pub mod fuzz;
+pub mod history;
+pub mod library;
+pub mod oracle;
+pub mod promise;
+pub mod report;
+pub mod scenario;
+pub mod traffic;
+pub mod verdict;
+
+/// The name of the simulated region, which is also the one that `allot dev` starts.
+pub const REGION: &str = "r1";

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allot_net::{Transport, sleep, timeout};
+use allot_net::{Network, Transport, sleep, timeout};
 use allot_raft::{Compaction, Config, Context, Fault, Host, NodeId, StateMachine};
 use madsim::runtime::{Handle, Runtime};
 use parking_lot::Mutex;
@@ -81,7 +81,8 @@ impl Cluster {
         for (id, disk) in disks.clone() {
             let observed = observed.clone();
             let life = move || run_node(id, disk.clone(), observed.clone());
-            Handle::current().create_node().name(id.to_string()).ip(address(id).ip()).init(life).build();
+            let machine = Handle::current().create_node().name(id.to_string()).init(life).build();
+            Network::current().attach(machine.id(), address(id).ip());
         }
         sleep(Duration::from_secs(2)).await;
         Self { observed, disks }
@@ -123,8 +124,9 @@ impl Cluster {
 
 fn simulate<T>(seed: u64, scenario: impl AsyncFnOnce(Cluster) -> T) -> T {
     println!("seed {seed}");
-    Runtime::with_seed_and_config(seed, madsim::Config::default())
-        .block_on(async { scenario(Cluster::found().await).await })
+    let runtime = Runtime::with_seed_and_config(seed, madsim::Config::default());
+    runtime.add_simulator::<Network>();
+    runtime.block_on(async { scenario(Cluster::found().await).await })
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub use address::{Address, AddressError};
 pub use channel::Channel;
 pub use clock::Clock;
 #[cfg(madsim)]
-pub use platform::ClockFaults;
+pub use platform::{ClockFaults, Link, Network};
 pub use platform::{JoinError, JoinHandle, Sleep, thread_slot};
 pub use random::{Rng, random_fraction, random_u64};
 pub use retry::{Backoff, RetryBudget};

@@ -8,9 +8,11 @@ mod production;
 pub use production::*;
 
 #[cfg(madsim)]
+mod network;
+#[cfg(madsim)]
 mod simulation;
 #[cfg(madsim)]
-pub use simulation::*;
+pub use {network::*, simulation::*};
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}

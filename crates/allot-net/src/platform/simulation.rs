@@ -1,21 +1,14 @@
 //! The platform on madsim.
 
-use std::io;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant, SystemTime};
 
-use madsim::net::{TcpListener, TcpStream};
 pub(crate) use madsim::task::spawn;
 pub use madsim::task::{JoinError, JoinHandle};
 use madsim::time::TimeHandle;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
-use super::Socket;
-use crate::Address;
 
 pub(crate) fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     spawn(async move { work() })
@@ -150,77 +143,5 @@ impl TimeSource {
         Duration::from_nanos(
             (span.as_nanos() * MILLION as u128).div_ceil(rate).try_into().unwrap_or(u64::MAX),
         )
-    }
-}
-
-fn tcp_only(address: &Address) -> io::Result<&str> {
-    match address {
-        Address::Tcp(host_and_port) => Ok(host_and_port),
-        Address::Unix(_) => Err(io::Error::new(io::ErrorKind::Unsupported, "Unix sockets are not simulated")),
-    }
-}
-
-pub(crate) async fn connect(address: &Address) -> io::Result<Socket> {
-    Ok(FlushAfterWrite::socket(TcpStream::connect(tcp_only(address)?).await?))
-}
-
-#[derive(Debug)]
-pub(crate) struct Acceptor(TcpListener);
-
-impl Acceptor {
-    pub(crate) async fn bind(address: &Address) -> io::Result<(Self, Address)> {
-        let listener = TcpListener::bind(tcp_only(address)?).await?;
-        let bound = listener.local_addr()?.into();
-        Ok((Self(listener), bound))
-    }
-
-    pub(crate) async fn accept(&self) -> io::Result<(Socket, Option<SocketAddr>)> {
-        let (stream, peer) = self.0.accept().await?;
-        Ok((FlushAfterWrite::socket(stream), Some(peer)))
-    }
-}
-
-/// madsim sends a packet for every flush, and two HTTP/2 peers would trade empty ones for ever.
-struct FlushAfterWrite {
-    stream: TcpStream,
-    has_unsent: bool,
-}
-
-impl FlushAfterWrite {
-    fn socket(stream: TcpStream) -> Socket {
-        Box::new(Self { stream, has_unsent: false })
-    }
-}
-
-impl AsyncRead for FlushAfterWrite {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, buffer)
-    }
-}
-
-impl AsyncWrite for FlushAfterWrite {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.has_unsent |= !bytes.is_empty();
-        Pin::new(&mut self.stream).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.has_unsent {
-            ready!(Pin::new(&mut self.stream).poll_flush(context))?;
-            self.has_unsent = false;
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_flush(context)
     }
 }

@@ -1,0 +1,80 @@
+//! How often and how long callers waited, and the deadlines that the region has to meet.
+
+use super::conditions::Conditions;
+use super::timeline::RECOVERY;
+use super::{Oracle, Ruling};
+use crate::history::{Decided, Effect, overlap};
+use crate::promise::{Measure, Promise};
+use crate::scenario::{Micros, seconds};
+
+/// The wait that 99% of the decisions stayed within, and how many there were.
+pub(super) fn p99_wait<'a>(decisions: impl Iterator<Item = &'a Decided>) -> Option<(Micros, usize)> {
+    let mut waits: Vec<Micros> =
+        decisions.filter(|it| !it.frozen).map(|it| it.answered - it.arrived).collect();
+    let count = waits.len();
+    let rank = (count * 99).div_ceil(100).checked_sub(1)?;
+    Some((*waits.select_nth_unstable(rank).1, count))
+}
+
+impl Oracle<'_> {
+    pub(super) fn waits(&self, conditions: &Conditions) -> Vec<Measure> {
+        let mut measures = self.flawed_shares("waited", conditions, |decision, ruling, condition| {
+            let promise = if condition.near_limit { Promise::WaitedNearLimit } else { Promise::Waited };
+            let is_covered = condition.settled && condition.warm && condition.binding != usize::MAX;
+            (is_covered && ruling != Ruling::Adjustment).then_some((promise, decision.waited))
+        });
+
+        let decisions = &self.history.decisions;
+        let is_healthy = |it: &Decided| self.timeline.is_healthy(&(it.arrived..it.answered + 1));
+        for promise in [Promise::AddedWait, Promise::ColdKeyWait, Promise::OutageWait] {
+            let covered =
+                decisions.iter().zip(&conditions.of).filter(|(decision, condition)| match promise {
+                    Promise::AddedWait => condition.warm && is_healthy(decision),
+                    Promise::ColdKeyWait => !condition.warm && is_healthy(decision),
+                    _ => !is_healthy(decision),
+                });
+            let p99 = p99_wait(covered.map(|(decision, _)| decision));
+            measures.extend(
+                p99.map(|(wait, count)| Measure::time(promise, wait, format!("of {count} decisions"))),
+            );
+        }
+
+        let longest = decisions.iter().filter(|it| !it.frozen).max_by_key(|it| it.answered - it.arrived);
+        measures.extend(longest.map(|it| {
+            let detail = format!("the request at {:.3} s", seconds(it.arrived));
+            Measure::time(Promise::LongestWait, it.answered - it.arrived, detail)
+        }));
+
+        let unexplained = decisions.iter().filter(|decision| decision.outage && is_healthy(decision));
+        let unexplained: Vec<_> = unexplained.map(|it| format!("at {:.3} s", seconds(it.arrived))).collect();
+        measures.push(Measure::violations(Promise::OutageWhileHealthy, &unexplained));
+
+        measures.extend(self.rule_changes());
+        measures.extend(self.failovers());
+        measures
+    }
+
+    fn rule_changes(&self) -> impl Iterator<Item = Measure> {
+        self.history.changes.iter().filter_map(|changed| {
+            let reached = changed.reached_edges?;
+            let detail = format!("the change at {:.3} s", seconds(changed.issued));
+            let is_healthy = self.timeline.is_healthy(&(changed.issued..reached + 1));
+            is_healthy.then(|| Measure::time(Promise::RuleChange, reached - changed.issued, detail))
+        })
+    }
+
+    /// Only a loss that no other fault muddies is timed.
+    fn failovers(&self) -> impl Iterator<Item = Measure> {
+        let faults = &self.history.faults;
+        faults.iter().filter(|fault| fault.effect == Effect::LeaderLost).filter_map(|fault| {
+            let span = fault.from..fault.until.min(fault.from + RECOVERY);
+            let overlapping =
+                faults.iter().filter(|other| overlap(&(other.from..other.until + RECOVERY), &span));
+            let outages = self.history.decisions.iter().filter(|it| it.outage && span.contains(&it.arrived));
+            let last = outages.map(|decision| decision.arrived).max().unwrap_or(fault.from);
+            let detail = format!("{} at {:.3} s", fault.what, seconds(fault.from));
+            (overlapping.count() == 1)
+                .then(|| Measure::time(Promise::GrantsResume, last - fault.from, detail))
+        })
+    }
+}
