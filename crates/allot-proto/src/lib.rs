@@ -1,9 +1,11 @@
 //! Generated gRPC code and its conversions.
 
+mod admin;
 mod error;
 mod lease;
 mod rules;
 
+pub use admin::USER_METADATA;
 pub use error::{DecodeError, required};
 pub use lease::{MAX_KEY_VALUES_BYTES, bucket_key};
 

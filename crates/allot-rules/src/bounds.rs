@@ -6,6 +6,8 @@ pub const MAX_TEMPLATES: usize = 10_000;
 pub const MAX_TENANTS: usize = 1_000_000;
 pub const MAX_DIMENSION_TYPES: usize = 1_000;
 pub const MAX_ACTIVE_OVERRIDES: usize = 1_000;
+/// An expired override stays in the book this long, so that a node whose clock is ahead cannot end one early.
+pub const MAX_CLOCK_SKEW_MS: u64 = 60_000;
 /// One part of a changeset in the log. Grants wait behind a part, so it is small.
 pub const MAX_PART_BYTES: usize = 128 << 10;
 /// One page of updates to an edge.

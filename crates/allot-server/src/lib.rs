@@ -1,1 +1,4 @@
 //! A region's node: state machine and services.
+
+pub mod admin;
+pub mod bounds;

@@ -1,15 +1,15 @@
 //! Why a request is refused. A refused request changes nothing.
 
 use super::{Kind, Lowered, Subject};
-use crate::{Name, OverrideId};
+use crate::{Invalid, Name, OverrideId};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CatalogError {
-    #[error("there is no {subject}{}", suggestion(.nearest))]
-    NotFound { subject: Subject, nearest: Option<Name> },
+    #[error("there is no {subject}{suggestion}")]
+    NotFound { subject: Subject, suggestion: String },
     #[error("{subject} has no version {number}; its versions are 1 to {last}")]
     NoSuchVersion { subject: Subject, number: u32, last: u32 },
-    #[error("there is no active override {:012x}; `allot override list` shows those there are", .0.0)]
+    #[error("there is no active override {0}; `allot override list` shows those there are")]
     NoSuchOverride(OverrideId),
 
     #[error(
@@ -20,12 +20,8 @@ pub enum CatalogError {
     #[error("the idempotency key {0:?} was already used for a different request; give each request its own")]
     KeyReused(Name),
 
-    #[error("{subject} names the {missing}, which does not exist{}", suggestion(.nearest))]
-    Dangling { subject: Subject, missing: Subject, nearest: Option<Name> },
-    #[error(
-        "{subject} sets a limit for the rule {rule:?}, which is not per tenant; add `tenant` to its `per`"
-    )]
-    NotPerTenant { subject: Subject, rule: Name },
+    #[error("{invalid}")]
+    Malformed { subject: Subject, invalid: Invalid },
     #[error("{0} needs a reason; give one with --reason")]
     ReasonNeeded(&'static str),
     #[error("{0}")]
@@ -55,10 +51,6 @@ pub enum CatalogError {
     Unconfirmed(Lowered),
     #[error("there can be at most {max} {kind}s; delete some first")]
     TooMany { kind: Kind, max: usize },
-}
-
-fn suggestion(nearest: &Option<Name>) -> String {
-    nearest.as_ref().map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
 }
 
 /// In whole seconds, as `1h 5m 3s`.

@@ -28,13 +28,13 @@ impl History {
     }
 
     /// A version, and the record that made it.
-    pub fn version(&self, number: u32) -> Option<(&Arc<Record>, &Version)> {
+    pub(super) fn version(&self, number: u32) -> Option<(&Arc<Record>, &Version)> {
         self.0.iter().find_map(|record| {
             Some((record, record.change.state.versions().find(|version| version.number == number)?))
         })
     }
 
-    pub fn last_version_number(&self) -> u32 {
+    pub(super) fn last_version_number(&self) -> u32 {
         self.versions().map(|version| version.number).max().unwrap_or(0)
     }
 

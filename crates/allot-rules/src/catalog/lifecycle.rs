@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{
-    Action, Catalog, CatalogError, Change, Definition, History, Kind, Mutation, State, Step, Subject,
+    Action, Catalog, CatalogError, Change, Definition, History, Kind, Mutation, Record, State, Step, Subject,
     TenantEdit, Version, lowering, rule_id, size,
 };
 use crate::bounds::{MAX_DIMENSION_TYPES, MAX_PAGE_BYTES, MAX_RULES, MAX_TEMPLATES, MAX_TENANTS};
@@ -18,15 +18,22 @@ pub(super) struct Draft<'a> {
     now_utc_ms: u64,
     /// The catalog's book with the steps so far, but for those of tenants, to which nothing refers.
     book: RuleBook,
-    steps: Vec<Step>,
+    pub steps: Vec<Step>,
+    pub still_waiting: Vec<Arc<Record>>,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(catalog: &'a Catalog, now_utc_ms: u64) -> Self {
-        Self { catalog, now_utc_ms, book: catalog.book().clone(), steps: Vec::new() }
+        Self {
+            catalog,
+            now_utc_ms,
+            book: catalog.book().clone(),
+            steps: Vec::new(),
+            still_waiting: Vec::new(),
+        }
     }
 
-    pub fn carry_out(mut self, mutation: &Mutation) -> Result<Vec<Step>> {
+    pub fn carry_out(mut self, mutation: &Mutation) -> Result<Self> {
         match mutation {
             Mutation::Apply { definitions, source, prune, enforce } => {
                 self.apply(definitions, source.as_ref(), *prune, *enforce)?;
@@ -42,8 +49,9 @@ impl<'a> Draft<'a> {
             }
         }
         self.check_deleted_templates_are_unused()?;
+        self.check_patterns_fit_new_types()?;
         self.check_counts()?;
-        Ok(self.steps)
+        Ok(self)
     }
 
     fn apply(
@@ -54,15 +62,12 @@ impl<'a> Draft<'a> {
         enforce: bool,
     ) -> Result {
         let wanted: Vec<_> = Definition::all(definitions).collect();
-        let mut named = BTreeSet::new();
-        if let Some(twice) = wanted.iter().find(|definition| !named.insert(definition.subject())) {
-            return Err(CatalogError::Invalid(format!("{} is defined twice; remove one", twice.subject())));
-        }
         if prune {
             let needs_source =
                 || CatalogError::Invalid("pruning needs a source; name one with --source".to_owned());
             let source = source.ok_or_else(needs_source)?;
             let catalog = self.catalog;
+            let named: BTreeSet<_> = wanted.iter().map(Definition::subject).collect();
             for (subject, history) in Kind::ALL.into_iter().rev().flat_map(|kind| catalog.all_live(kind)) {
                 if history.last().change.source.as_ref() == Some(source) && !named.contains(subject) {
                     if !enforce {
@@ -72,6 +77,10 @@ impl<'a> Draft<'a> {
                 }
             }
         }
+        definitions.check(&self.book).map_err(|clash| CatalogError::Malformed {
+            subject: definitions.subject_of(&clash),
+            invalid: clash.invalid,
+        })?;
         wanted.into_iter().try_for_each(|definition| self.put(definition, source, enforce))
     }
 
@@ -81,7 +90,7 @@ impl<'a> Draft<'a> {
             Some(tenant) => Tenant::clone(tenant),
             None => Tenant { name: edit.name.clone(), template: None, overrides: BTreeMap::new() },
         };
-        tenant.overrides.retain(|rule, _| self.book.rules().contains_key(rule));
+        tenant.overrides.retain(|rule, _| !self.has_no_tenant_limits(rule));
         if let Some(template) = &edit.template {
             tenant.template.clone_from(template);
         }
@@ -91,7 +100,8 @@ impl<'a> Draft<'a> {
                 None => tenant.overrides.remove(rule),
             };
         }
-        self.put(Definition::Tenant(Arc::new(tenant)), None, enforce)
+        tenant.validate().map_err(|invalid| CatalogError::Invalid(invalid.cause))?;
+        self.apply(&Definitions { tenants: vec![tenant], ..Definitions::default() }, None, false, enforce)
     }
 
     /// Makes `wanted` the latest version of its subject, enforcing as much of it as needs no time in shadow.
@@ -104,13 +114,15 @@ impl<'a> Draft<'a> {
             _ => self.checked(wanted)?,
         };
         let enforced = if enforce { enforceable(&wanted) } else { self.safe_part(&wanted, &before)? };
-        let after = self.state(history, enforced, wanted, true);
+        let after = self.state(history, enforced, wanted);
 
         let action = match before.latest() {
             None => Action::Create,
             Some(_) if after == before => {
                 let owner = history.and_then(|history| history.last().change.source.as_ref());
                 if source.is_none_or(|source| Some(source) == owner) {
+                    let waiting = history.filter(|_| before.awaiting_promotion().is_some());
+                    self.still_waiting.extend(waiting.map(|history| history.last().clone()));
                     return Ok(());
                 }
                 Action::Adopt
@@ -150,22 +162,15 @@ impl<'a> Draft<'a> {
     }
 
     /// The state that enforces `enforced`, with `wanted` in shadow if that is more. A version that is in force
-    /// already keeps its number, except as the wanted one of a rollback.
-    fn state(
-        &self,
-        history: Option<&History>,
-        enforced: Option<Definition>,
-        wanted: Definition,
-        reuse_wanted: bool,
-    ) -> State {
+    /// already keeps its number.
+    fn state(&self, history: Option<&History>, enforced: Option<Definition>, wanted: Definition) -> State {
         let before = history.map(History::state).cloned().unwrap_or_default();
         let mut last_number = None;
         let mut place = |definition: Definition, incumbent: &Option<Version>| {
-            let reuse = reuse_wanted || definition != wanted;
-            if let Some(incumbent) = incumbent.as_ref().filter(|it| reuse && it.definition == definition) {
+            if let Some(incumbent) = incumbent.as_ref().filter(|it| it.definition == definition) {
                 return incumbent.clone();
             }
-            if let Some(shadow) = before.shadow.as_ref().filter(|it| reuse && it.definition == definition) {
+            if let Some(shadow) = before.shadow.as_ref().filter(|it| it.definition == definition) {
                 return Version { since_utc_ms: self.now_utc_ms, ..shadow.clone() };
             }
             let last = last_number.get_or_insert_with(|| history.map_or(0, History::last_version_number));
@@ -176,7 +181,7 @@ impl<'a> Draft<'a> {
         };
         let enforced = enforced.map(|definition| place(definition, &before.enforced));
         let is_all = enforced.as_ref().is_some_and(|version| version.definition == wanted);
-        State { shadow: (!is_all).then(|| place(wanted.clone(), &before.shadow)), enforced }
+        State { shadow: (!is_all).then(|| place(wanted, &before.shadow)), enforced }
     }
 
     fn promote_named(&mut self, subject: &Subject) -> Result {
@@ -216,21 +221,18 @@ impl<'a> Draft<'a> {
     /// Whether there was anything to promote.
     fn promote(&mut self, history: &History) -> bool {
         let Some(Version { definition, .. }) = history.state().awaiting_promotion() else { return false };
-        let after = self.state(Some(history), enforceable(definition), definition.clone(), true);
+        let after = self.state(Some(history), enforceable(definition), definition.clone());
         self.push(definition.subject(), Action::Promote, after, None);
         true
     }
 
     fn roll_back(&mut self, subject: &Subject, to: u32) -> Result {
         let history = self.catalog.known(subject)?;
-        let no_such_version = || CatalogError::NoSuchVersion {
-            subject: subject.clone(),
-            number: to,
-            last: history.last_version_number(),
-        };
-        let wanted = history.version(to).ok_or_else(no_such_version)?.1.definition.clone();
-        if let Definition::Tenant(tenant) = &wanted {
-            self.check_template_exists(tenant)?;
+        let wanted = self.catalog.version(subject, to)?.1.definition.clone();
+        if let Definition::Tenant(tenant) = &wanted
+            && let Some(template) = &tenant.template
+        {
+            self.catalog.live(&Kind::Template.named(template.clone()))?;
         }
         let before = history.state();
         let enforced = if history.was_enforced(&wanted) {
@@ -238,8 +240,8 @@ impl<'a> Draft<'a> {
         } else {
             self.safe_part(&wanted, before)?
         };
-        if self.state(Some(history), enforced.clone(), wanted.clone(), true) != *before {
-            let after = self.state(Some(history), enforced, wanted, false);
+        let after = self.state(Some(history), enforced, wanted);
+        if after != *before {
             self.push(subject.clone(), Action::Rollback { to }, after, None);
         }
         Ok(())
@@ -260,7 +262,15 @@ impl<'a> Draft<'a> {
     /// Templates and tenants keep their limits for a deleted rule, so that rolling the deletion back restores
     /// everything. An export leaves those out, and applying it must still change nothing.
     fn says_the_same(&self, stored: &Definition, wanted: &Definition) -> bool {
-        stored == wanted || stored.without_limits_of(|rule| !self.book.rules().contains_key(rule)) == *wanted
+        stored == wanted || stored.without_limits_of(|rule| self.has_no_tenant_limits(rule)) == *wanted
+    }
+
+    fn has_no_tenant_limits(&self, rule: &Name) -> bool {
+        self.book
+            .rules()
+            .get(rule)
+            .and_then(|staged| staged.latest())
+            .is_none_or(|it| !it.rule.is_per_tenant())
     }
 
     /// Checks what a file cannot know by itself.
@@ -278,29 +288,7 @@ impl<'a> Draft<'a> {
                 "{subject} would get the id of rule {other:?}; rename it"
             )));
         }
-        if let Definition::Tenant(tenant) = &definition {
-            self.check_template_exists(tenant)?;
-        }
-        for name in definition.limits().into_iter().flat_map(BTreeMap::keys) {
-            let staged =
-                self.book.rules().get(name).ok_or_else(|| self.dangling(&subject, Kind::Rule, name))?;
-            if !staged.enforced.iter().chain(&staged.shadow).any(|version| version.rule.is_per_tenant()) {
-                return Err(CatalogError::NotPerTenant { subject, rule: name.clone() });
-            }
-        }
         Ok(definition)
-    }
-
-    fn check_template_exists(&self, tenant: &Tenant) -> Result {
-        match tenant.template.as_ref().filter(|name| !self.book.templates().contains_key(*name)) {
-            Some(name) => Err(self.dangling(&Kind::Tenant.named(tenant.name.clone()), Kind::Template, name)),
-            None => Ok(()),
-        }
-    }
-
-    fn dangling(&self, subject: &Subject, kind: Kind, name: &Name) -> CatalogError {
-        let missing = kind.named(name.clone());
-        CatalogError::Dangling { subject: subject.clone(), nearest: self.catalog.nearest(&missing), missing }
     }
 
     /// A book has one type for each dimension, so a change to it cannot run in shadow.
@@ -337,6 +325,18 @@ impl<'a> Draft<'a> {
             }
         }
         Ok(())
+    }
+
+    fn check_patterns_fit_new_types(&self) -> Result {
+        if !self.steps.iter().any(|step| step.change.subject.kind == Kind::Dimension) {
+            return Ok(());
+        }
+        let type_of = |name: &str| self.book.dimensions().get(name).copied().unwrap_or_default();
+        let mut versions =
+            self.book.rules().values().flat_map(|staged| staged.enforced.iter().chain(&staged.shadow));
+        versions
+            .try_for_each(|version| version.rule.check_patterns(type_of))
+            .map_err(|invalid| CatalogError::Invalid(invalid.cause))
     }
 
     fn check_counts(&self) -> Result {

@@ -34,7 +34,7 @@ pub use self::plan::{Mutation, Plan, Policy, Request, Step, TenantEdit};
 pub use self::record::{
     Action, Change, Changeset, ChangesetId, Definition, Kind, Moment, Record, Stamp, State, Subject, Version,
 };
-use crate::bounds::MAX_PART_BYTES;
+use crate::bounds::{MAX_CLOCK_SKEW_MS, MAX_PART_BYTES};
 use crate::{Cursor, Name, OverrideId, RuleBook, RuleId, Update};
 
 /// What the log carries, and what a snapshot is made of.
@@ -122,7 +122,13 @@ impl Catalog {
     pub fn apply(&mut self, command: Command) -> Applied {
         match command {
             Command::Part { changeset, offset, changes } => self.apply_part(changeset, offset, changes),
-            Command::Override(record) => self.apply_override(record),
+            Command::Override(record) => {
+                if self.merge_override(record) {
+                    Applied::Done
+                } else {
+                    Applied::Stale
+                }
+            }
         }
     }
 
@@ -226,13 +232,15 @@ impl Catalog {
         Applied::Done
     }
 
-    fn apply_override(&mut self, record: Arc<OverrideRecord>) -> Applied {
+    /// Whether the record was new.
+    pub fn merge_override(&mut self, record: Arc<OverrideRecord>) -> bool {
         if !self.overrides.merge(record.clone()) {
-            return Applied::Stale;
+            return false;
         }
         // With no clock here, the time of each new record is what sweeps the expired overrides out of the book.
         let known = self.book().overrides().values();
-        let expired = known.filter(|emergency| emergency.expires_utc_ms <= record.stamp.time_utc_ms);
+        let expired = known
+            .filter(|emergency| emergency.expires_utc_ms + MAX_CLOCK_SKEW_MS <= record.stamp.time_utc_ms);
         let mut touched: Vec<_> = expired.map(|emergency| emergency.id).collect();
         let swept = touched.iter().map(|id| Update::Override(*id, None));
         for update in swept.chain([self.overrides.update(record.emergency.id)]) {
@@ -243,7 +251,7 @@ impl Catalog {
         }
         touched.push(record.emergency.id);
         self.append(&record.stamp, Event::Override(record.clone(), touched));
-        Applied::Done
+        true
     }
 
     fn append(&mut self, stamp: &Stamp, event: Event) {
@@ -262,3 +270,6 @@ impl Contents {
         self.histories.entry(subject.clone()).or_default().push(record.clone());
     }
 }
+
+#[cfg(test)]
+mod tests;

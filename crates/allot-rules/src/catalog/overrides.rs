@@ -117,7 +117,25 @@ pub struct OverridePlan {
 }
 
 impl Catalog {
+    /// Decides a request.
     pub fn plan_override(
+        &self,
+        request: &Request<OverrideMutation>,
+        policy: &Policy,
+        now_utc_ms: u64,
+    ) -> Result<OverridePlan, CatalogError> {
+        let plan = self.preview_override(request, policy, now_utc_ms)?;
+        if let OverrideMutation::Set { confirmed, .. } = request.mutation {
+            request.require_reason("an emergency override")?;
+            if !confirmed && !plan.lowered.is_empty() {
+                return Err(CatalogError::Unconfirmed(plan.lowered));
+            }
+        }
+        Ok(plan)
+    }
+
+    /// What a request would do once it has its reason and its confirmation: a dry run.
+    pub fn preview_override(
         &self,
         request: &Request<OverrideMutation>,
         policy: &Policy,
@@ -160,8 +178,7 @@ impl Catalog {
         };
         let mut lowered = Lowered::default();
         let (event, emergency) = match request.mutation.clone() {
-            OverrideMutation::Set { rule, action, key, region, ttl_ms, confirmed } => {
-                request.require_reason("an emergency override")?;
+            OverrideMutation::Set { rule, action, key, region, ttl_ms, .. } => {
                 // The newer of two overrides wins, so this one must be newer even if this clock is behind.
                 let others = self.book().overrides().values();
                 let created_utc_ms = others.map(|other| other.created_utc_ms + 1).fold(now_utc_ms, u64::max);
@@ -172,9 +189,7 @@ impl Catalog {
                 if emergency.key.is_empty() {
                     lowered = Lowered::by(&emergency, self.book());
                 }
-                if !confirmed && !lowered.is_empty() {
-                    return Err(CatalogError::Unconfirmed(lowered));
-                }
+
                 (OverrideEvent::Set, emergency)
             }
             OverrideMutation::Extend { ttl_ms, .. } => {
@@ -189,6 +204,14 @@ impl Catalog {
 
     /// An override that matches nothing would leave its author believing that the emergency is dealt with.
     fn check_new_override(&self, emergency: &EmergencyOverride) -> Result<(), CatalogError> {
+        emergency.validate().map_err(|invalid| CatalogError::Invalid(invalid.cause))?;
+        for (name, value) in &emergency.key {
+            if self.book().dimensions().get(name).is_some_and(|kind| kind.normalize(value).is_none()) {
+                return Err(CatalogError::Invalid(format!(
+                    "{name:?} is an address, and {value:?} is not one"
+                )));
+            }
+        }
         let known = self.book().overrides().values();
         if known.filter(|other| other.expires_utc_ms > emergency.created_utc_ms).count()
             >= MAX_ACTIVE_OVERRIDES

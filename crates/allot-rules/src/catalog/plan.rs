@@ -8,10 +8,10 @@ use serde::Serialize;
 use super::lifecycle::Draft;
 use super::{
     Action, Catalog, CatalogError, Change, Changeset, ChangesetId, Command, Event, History, Kind, Record,
-    Stamp, State, Subject, digest,
+    Stamp, State, Subject, Version, digest,
 };
 use crate::bounds::{MAX_DESCRIPTION_BYTES, MAX_NAME_BYTES};
-use crate::{Definitions, LimitSpec, Name};
+use crate::{Definitions, LimitSpec, Name, suggestion};
 
 const DAY_MS: u64 = 24 * 3_600_000;
 
@@ -143,6 +143,8 @@ impl Step {
 pub struct Plan {
     pub changeset: Arc<Changeset>,
     pub steps: Vec<Step>,
+    /// What the request names and leaves as it is, but which waits for promotion from an earlier one.
+    pub still_waiting: Vec<Arc<Record>>,
     /// The request is a retry, and this is what its first attempt did.
     pub replayed: bool,
 }
@@ -190,7 +192,7 @@ impl Catalog {
             )));
         }
 
-        let steps = Draft::new(self, now_utc_ms).carry_out(&request.mutation)?;
+        let Draft { steps, still_waiting, .. } = Draft::new(self, now_utc_ms).carry_out(&request.mutation)?;
         for before in steps.iter().filter_map(|step| step.before.as_deref()) {
             check_may_replace(before, policy, request.expected_revision)?;
         }
@@ -206,7 +208,7 @@ impl Catalog {
             forced: request.mutation.is_forced(),
             change_count: steps.len() as u32,
         };
-        Ok(Plan { changeset: Arc::new(changeset), steps, replayed: false })
+        Ok(Plan { changeset: Arc::new(changeset), steps, still_waiting, replayed: false })
     }
 
     /// The history of something that exists, or did.
@@ -220,6 +222,16 @@ impl Catalog {
         history.ok_or_else(|| self.not_found(subject))
     }
 
+    /// A version, and the record that made it.
+    pub fn version(&self, subject: &Subject, number: u32) -> Result<(&Arc<Record>, &Version), CatalogError> {
+        let history = self.known(subject)?;
+        history.version(number).ok_or_else(|| CatalogError::NoSuchVersion {
+            subject: subject.clone(),
+            number,
+            last: history.last_version_number(),
+        })
+    }
+
     /// The subjects of one kind that exist now, by name.
     pub fn all_live(&self, kind: Kind) -> impl Iterator<Item = (&Subject, &History)> {
         let of_kind =
@@ -228,17 +240,10 @@ impl Catalog {
     }
 
     fn not_found(&self, subject: &Subject) -> CatalogError {
-        CatalogError::NotFound { subject: subject.clone(), nearest: self.nearest(subject) }
-    }
-
-    /// The name that a mistyped one most likely meant. Tenants are too many and too alike to guess among.
-    pub(super) fn nearest(&self, subject: &Subject) -> Option<Name> {
-        if subject.kind == Kind::Tenant || subject.name.len() > MAX_NAME_BYTES {
-            return None;
-        }
-        let names = self.all_live(subject.kind).map(|(known, _)| &known.name);
-        let (distance, name) = names.map(|name| (strsim::osa_distance(name, &subject.name), name)).min()?;
-        (1..=2).contains(&distance).then(|| name.clone())
+        // Tenants are too many and too alike to guess among.
+        let names = self.all_live(subject.kind).take_while(|_| subject.kind != Kind::Tenant);
+        let suggestion = suggestion(&subject.name, names.map(|(known, _)| &*known.name));
+        CatalogError::NotFound { subject: subject.clone(), suggestion }
     }
 
     fn first_attempt(&self, stamp: &Stamp) -> Option<Plan> {
@@ -249,7 +254,12 @@ impl Catalog {
             let before = history.iter().rev().skip_while(|later| !Arc::ptr_eq(later, record)).nth(1);
             Step { before: before.cloned(), change: record.change.clone() }
         });
-        Some(Plan { changeset: changeset.clone(), steps: steps.collect(), replayed: true })
+        Some(Plan {
+            changeset: changeset.clone(),
+            steps: steps.collect(),
+            still_waiting: Vec::new(),
+            replayed: true,
+        })
     }
 }
 

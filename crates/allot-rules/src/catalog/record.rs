@@ -7,8 +7,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::rule_id;
+use crate::invalid::quoted;
 use crate::{
-    Definitions, DimensionType, LimitSpec, Mode, Name, Rule, RuleVersion, Staged, Template, Tenant, Update,
+    Clash, Definitions, DimensionType, LimitSpec, Mode, Name, Rule, RuleVersion, Section, Staged, Template,
+    Tenant, Update,
 };
 
 /// Ordered so that each kind refers only to those before it.
@@ -48,7 +50,7 @@ pub struct Subject {
 
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {:?}", self.kind, self.name)
+        write!(f, "{} {}", self.kind, quoted(&self.name))
     }
 }
 
@@ -111,6 +113,17 @@ impl Definition {
     /// Whether it is a rule with `mode: shadow`, which nothing enforces.
     pub fn stays_in_shadow(&self) -> bool {
         self.as_rule().is_some_and(|rule| rule.mode == Mode::Shadow)
+    }
+}
+
+impl Definitions {
+    /// The item that does not fit.
+    pub fn subject_of(&self, clash: &Clash) -> Subject {
+        match clash.section {
+            Section::Rules => Kind::Rule.named(self.rules[clash.index].name.clone()),
+            Section::Templates => Kind::Template.named(self.templates[clash.index].name.clone()),
+            Section::Tenants => Kind::Tenant.named(self.tenants[clash.index].name.clone()),
+        }
     }
 }
 

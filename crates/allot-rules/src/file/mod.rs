@@ -7,9 +7,10 @@ mod write;
 
 use std::fmt;
 
-pub use write::write;
+pub use write::{to_json, write};
 
 use crate::bounds::MAX_FILE_BYTES;
+use crate::catalog::Kind;
 use crate::invalid::printable;
 use crate::{Clash, Definitions, RuleBook, Section, TENANT_DIMENSION};
 
@@ -89,20 +90,20 @@ impl RuleFile {
         self.definitions.check(existing).map_err(|clash| self.place(clash))
     }
 
-    pub fn line_of_rule(&self, name: &str) -> Option<u32> {
-        self.line(Section::Rules, self.definitions.rules.iter().position(|rule| &*rule.name == name)?, &[])
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
-    pub fn line_of_template(&self, name: &str) -> Option<u32> {
-        self.line(
-            Section::Templates,
-            self.definitions.templates.iter().position(|it| &*it.name == name)?,
-            &[],
-        )
-    }
-
-    pub fn line_of_tenant(&self, name: &str) -> Option<u32> {
-        self.line(Section::Tenants, self.definitions.tenants.iter().position(|it| &*it.name == name)?, &[])
+    /// The line of an item, or of the key at `path` within it.
+    pub fn line_of(&self, kind: Kind, name: &str, path: &[String]) -> Option<u32> {
+        let Definitions { rules, templates, tenants, .. } = &self.definitions;
+        let (section, index) = match kind {
+            Kind::Rule => (Section::Rules, rules.iter().position(|it| &*it.name == name)),
+            Kind::Template => (Section::Templates, templates.iter().position(|it| &*it.name == name)),
+            Kind::Tenant => (Section::Tenants, tenants.iter().position(|it| &*it.name == name)),
+            Kind::Dimension => return None,
+        };
+        self.line(section, index?, path)
     }
 
     fn line(&self, section: Section, index: usize, path: &[String]) -> Option<u32> {

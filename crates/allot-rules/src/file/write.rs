@@ -11,16 +11,25 @@ use crate::{Clause, Condition, Definitions, DimensionType, LimitSpec, Name, Rule
 
 /// YAML that [`parse`](super::parse) reads back as the same definitions.
 pub fn write(definitions: &Definitions) -> String {
+    // A folded line would make a diff of two versions hard to read.
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false, compact_list_indent: false };
+    serde_saphyr::to_string_with_options(&file(definitions), options)
+        .expect("text, lists and maps are all YAML")
+}
+
+/// The same file as JSON.
+pub fn to_json(definitions: &Definitions) -> Value {
+    json!(file(definitions))
+}
+
+fn file(definitions: &Definitions) -> File<'_> {
     let dimensions = definitions.dimensions.iter().map(|(name, kind)| (&**name, dimension(*kind)));
-    let file = File {
+    File {
         rules: definitions.rules.iter().map(rule).collect(),
         templates: definitions.templates.iter().map(template).collect(),
         tenants: definitions.tenants.iter().map(tenant).collect(),
         dimensions: dimensions.collect(),
-    };
-    // A folded line would make a diff of two versions hard to read.
-    let options = serde_saphyr::ser_options! { prefer_block_scalars: false, compact_list_indent: false };
-    serde_saphyr::to_string_with_options(&file, options).expect("text, lists and maps are all YAML")
+    }
 }
 
 #[derive(Serialize)]

@@ -1,5 +1,6 @@
 //! Good files, as people save them.
 
+use allot_rules::catalog::Kind;
 use allot_rules::{Definitions, RuleBook, describe, file};
 
 use crate::{EVERYTHING, load};
@@ -158,7 +159,11 @@ fn a_file_may_refer_to_what_exists_already() {
     assert_eq!(file.check_references(&existing), Ok(()));
     assert!(file.check_references(&RuleBook::default()).is_err());
     assert_eq!(
-        (file.line_of_rule("a"), file.line_of_tenant("t"), file.line_of_template("t")),
+        (
+            file.line_of(Kind::Rule, "a", &[]),
+            file.line_of(Kind::Tenant, "t", &[]),
+            file.line_of(Kind::Template, "t", &[])
+        ),
         (Some(1), Some(2), None)
     );
 }

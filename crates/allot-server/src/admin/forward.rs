@@ -1,0 +1,111 @@
+//! Passes the calls that only a leader can answer on to it, as they are and without decoding them.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use allot_net::{Address, Channel, Transport};
+use allot_raft::Group;
+use futures_util::future::BoxFuture;
+use http::{HeaderValue, Request, Response};
+use parking_lot::Mutex;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::server::NamedService;
+use tower::{Service, ServiceExt};
+
+use super::refusal;
+use crate::bounds::LEADER_WAIT;
+
+/// Marks a call that has made its one hop, so that nodes which disagree about the leader cannot loop it.
+const FORWARDED: &str = "allot-forwarded";
+
+#[derive(Clone)]
+pub struct Forwarding<S> {
+    local: S,
+    methods: &'static [&'static str],
+    route: Arc<Route>,
+}
+
+struct Route {
+    group: Group,
+    transport: Transport,
+    /// Not Raft's connection, so that a large call delays no heartbeat.
+    channel: Mutex<Option<Channel>>,
+}
+
+impl<S> Forwarding<S> {
+    /// Serves `local`, but its `methods` on the leader.
+    pub fn new(local: S, methods: &'static [&'static str], group: Group, transport: Transport) -> Self {
+        Self { local, methods, route: Arc::new(Route { group, transport, channel: Mutex::new(None) }) }
+    }
+}
+
+impl Route {
+    /// Another node's address, or `None` if this one leads.
+    async fn leader(&self) -> Result<Option<Address>, Status> {
+        let mut leadership = self.group.leadership();
+        let settled = leadership.wait_for(|now| {
+            now.in_contact
+                && now.leader.as_ref().is_some_and(|it| now.is_leading || it.id != self.group.node())
+        });
+        let Ok(Ok(now)) = allot_net::timeout(LEADER_WAIT, settled).await else {
+            return Err(refusal::no_leader());
+        };
+        Ok(now.leader.filter(|_| !now.is_leading).map(|leader| leader.address))
+    }
+
+    async fn forward(&self, leader: Address, mut request: Request<Body>) -> Result<Response<Body>, Status> {
+        let moved = || Status::unavailable("the leader changed during the call; try again");
+        if request.headers_mut().insert(FORWARDED, HeaderValue::from_static("1")).is_some() {
+            return Err(moved());
+        }
+        let channel = {
+            let mut channel = self.channel.lock();
+            channel.take_if(|channel| *channel.address() != leader);
+            channel.get_or_insert_with(|| self.transport.channel(leader.clone())).clone()
+        };
+        let mut leadership = self.group.leadership();
+        tokio::select! {
+            biased;
+            response = channel.oneshot(request) => response,
+            _ = leadership.wait_for(|now| now.leader.as_ref().is_none_or(|it| it.address != leader)) => Err(moved()),
+        }
+    }
+}
+
+impl<S: NamedService> NamedService for Forwarding<S> {
+    const NAME: &'static str = S::NAME;
+}
+
+impl<S> Service<Request<Body>> for Forwarding<S>
+where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let Self { local, methods, route } = self.clone();
+        let needs_leader =
+            request.uri().path().rsplit('/').next().is_some_and(|name| methods.contains(&name));
+        Box::pin(async move {
+            let leader = if needs_leader { route.leader().await } else { Ok(None) };
+            match leader {
+                Ok(None) => local.oneshot(request).await,
+                Ok(Some(leader)) => {
+                    Ok(route.forward(leader, request).await.unwrap_or_else(Status::into_http))
+                }
+                Err(status) => Ok(status.into_http()),
+            }
+        })
+    }
+}
