@@ -123,7 +123,7 @@ fn buckets_outlive_versions_and_deletions() {
     assert_eq!(space(&home, "api"), (id, first));
     assert_ne!(space(&home, "other").0, id);
     // Ids are stored in the ledger, so the hash may never change.
-    assert_eq!(id, RuleId(0));
+    assert_eq!(id, RuleId(4_504_520_698_072_798_239));
 }
 
 #[test]
