@@ -22,3 +22,42 @@ pub const MAX_LISTED: usize = 100;
 
 /// The message of a status. It travels twice in the trailers, which clients limit to as little as 8 KiB.
 pub const MAX_STATUS_MESSAGE_BYTES: usize = 1024;
+
+/// Inputs that wait for the granter. Past that, streams are not read and `Acquire` is refused.
+pub const MAX_QUEUED_INPUTS: usize = 4096;
+
+/// A round of granting ends once it has taken this many reports, which bounds the size of a log entry.
+pub const MAX_REPORTS_PER_ROUND: usize = 2048;
+
+/// Rounds that await their commit. Few, so that under load they grow rather than multiply.
+pub const MAX_ROUNDS_IN_FLIGHT: usize = 3;
+
+/// Messages that wait for an edge to read them. An edge that falls further behind loses its session.
+pub const MAX_UNREAD_MESSAGES: usize = 256;
+
+/// Edge streams on one node.
+pub const MAX_STREAMS: usize = 10_000;
+
+/// The longest name of an edge.
+pub const MAX_EDGE_NAME_BYTES: usize = 256;
+
+/// How long a new stream may take to say hello, and the leader to accept a relayed one.
+pub const HELLO_WITHIN: Duration = Duration::from_secs(2);
+
+/// The pause before a stream tries the leader again.
+pub const REATTACH_AFTER: Duration = Duration::from_millis(50);
+
+/// How long `Acquire` and a look at a bucket wait for the granter.
+pub const GRANTER_ANSWERS_WITHIN: Duration = Duration::from_secs(2);
+
+/// While any bucket lives, the leader logs the ledger's time this often, so that the next leader knows it.
+pub const LEDGER_TICK: Duration = Duration::from_secs(1);
+
+/// The committed buckets are kept in this many copy-on-write shards. A snapshot in progress makes a write copy one.
+pub const BUCKET_SHARDS: usize = 2048;
+
+/// Full buckets are dropped from memory within this long.
+pub const SWEEP_ROUND: Duration = Duration::from_secs(16);
+
+/// How long a stopping node lets calls finish.
+pub const STOP_GRACE: Duration = Duration::from_secs(1);

@@ -2,3 +2,8 @@
 
 pub mod admin;
 pub mod bounds;
+pub mod lease;
+mod node;
+pub mod region;
+
+pub use node::{Config, Node, StartError};

@@ -1,0 +1,280 @@
+//! Granting, for one term of leadership.
+//!
+//! Work goes in rounds: take the inputs that wait, decide them in the ledger, log the buckets that changed, and
+//! answer once that entry is committed. Rounds overlap, so the next is decided while the last is on its way to disk.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use allot_lease::{EdgeId, Ledger, LedgerClock, Moment};
+use allot_net::Clock;
+use allot_raft::{Host, Proposal};
+use tokio::sync::{mpsc, oneshot};
+
+use super::granter::{ConnectedEdge, Input, Output};
+use crate::bounds::{LEDGER_TICK, MAX_REPORTS_PER_ROUND, MAX_ROUNDS_IN_FLIGHT, REATTACH_AFTER};
+use crate::region::{BucketStore, Command, LedgerEntry, LedgerTime, Region, Reply};
+
+pub(super) async fn grant_while_leading(
+    host: Host<Region>,
+    clock: Clock,
+    max_buckets_per_rule: usize,
+    mut inbox: mpsc::Receiver<Input>,
+) {
+    let mut leadership = host.group().leadership();
+    loop {
+        let term = tokio::select! {
+            biased;
+            now = leadership.wait_for(|now| now.is_leading && now.in_contact) => match now {
+                Ok(now) => now.term,
+                Err(_) => return,
+            },
+            // Dropping an input is what tells its sender that this node does not lead.
+            _ = inbox.recv() => continue,
+        };
+        let mut granting = Term::new(term, &host, &clock, max_buckets_per_rule);
+        tokio::select! {
+            biased;
+            _ = leadership.wait_for(|now| !(now.is_leading && now.in_contact && now.term == term)) => {}
+            () = granting.run(&mut inbox) => {}
+        }
+        granting.end().await;
+        clock.sleep(REATTACH_AFTER).await;
+    }
+}
+
+struct Session {
+    number: u64,
+    stream: u64,
+    name: String,
+    outbox: mpsc::Sender<Output>,
+}
+
+/// What is owed once a round is committed.
+enum Answer {
+    Edge { edge: EdgeId, session: u64, output: Output },
+    Call(Box<dyn FnOnce() + Send>),
+}
+
+impl Answer {
+    fn call<T: Send + 'static>(reply: oneshot::Sender<T>, value: T) -> Self {
+        Self::Call(Box::new(move || _ = reply.send(value)))
+    }
+}
+
+struct Round {
+    number: u64,
+    commit: Proposal<Reply>,
+    answers: Vec<Answer>,
+}
+
+struct Term<'a> {
+    term: u64,
+    host: &'a Host<Region>,
+    clock: &'a Clock,
+    ledger: Ledger,
+    ledger_clock: LedgerClock,
+    sessions: BTreeMap<EdgeId, Session>,
+    rounds: VecDeque<Round>,
+    committed_round: u64,
+    logged_at: Moment,
+}
+
+impl<'a> Term<'a> {
+    fn new(term: u64, host: &'a Host<Region>, clock: &'a Clock, max_buckets_per_rule: usize) -> Self {
+        Self {
+            term,
+            host,
+            clock,
+            ledger: Ledger::new(max_buckets_per_rule, allot_net::random_u64()),
+            ledger_clock: host.read().buckets.resume_clock(),
+            sessions: BTreeMap::new(),
+            rounds: VecDeque::new(),
+            committed_round: 0,
+            logged_at: Moment::default(),
+        }
+    }
+
+    /// Returns if an entry fails to commit, since the ledger is then ahead of the log for good.
+    async fn run(&mut self, inbox: &mut mpsc::Receiver<Input>) {
+        let mut tick = std::pin::pin!(self.clock.sleep(LEDGER_TICK));
+        loop {
+            let has_room = self.rounds.len() < MAX_ROUNDS_IN_FLIGHT;
+            let commit = async {
+                match self.rounds.front_mut() {
+                    Some(round) => (&mut round.commit).await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                committed = commit => match self.rounds.pop_front() {
+                    Some(round) if committed.is_ok() => {
+                        self.committed_round = round.number;
+                        self.answer(round.answers);
+                    }
+                    _ => return,
+                },
+                () = &mut tick, if has_room => {
+                    tick.set(self.clock.sleep(LEDGER_TICK));
+                    self.tick();
+                }
+                Some(input) = inbox.recv(), if has_room => self.decide_round(input, inbox),
+            }
+        }
+    }
+
+    /// Ends every session, then waits to learn the fate of what was proposed: the next ledger starts from what is
+    /// committed, and may be in this same term.
+    async fn end(mut self) {
+        self.sessions.clear();
+        let last = self.rounds.pop_back().map(|round| round.commit);
+        self.rounds.clear();
+        if let Some(commit) = last {
+            _ = commit.await;
+        }
+    }
+
+    fn time(&mut self) -> LedgerTime {
+        let wall = self.clock.utc().duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+        let now = self.ledger_clock.read(Moment(self.clock.now().as_nanos() as u64), wall.as_nanos() as u64);
+        LedgerTime { now, wall_ms: wall.as_millis() as u64 }
+    }
+
+    fn tick(&mut self) {
+        let time = self.time();
+        self.ledger.evict(time.now.at, self.committed_round);
+        let closed: Vec<_> = self
+            .sessions
+            .iter()
+            .filter(|(_, session)| session.outbox.is_closed())
+            .map(|(edge, _)| *edge)
+            .collect();
+        closed.into_iter().for_each(|edge| self.end_session(edge));
+        if time.now.at.since(self.logged_at) >= LEDGER_TICK / 2 && !self.host.read().buckets.is_empty() {
+            self.log(time, Vec::new());
+        }
+    }
+
+    fn decide_round(&mut self, first: Input, inbox: &mut mpsc::Receiver<Input>) {
+        let (time, mut answers, mut reports) = (self.time(), Vec::new(), 0);
+        let (replica, mut next) = (self.host.read(), Some(first));
+        while let Some(input) = next {
+            reports += if let Input::Batch { batch, .. } = &input { batch.reports.len().max(1) } else { 1 };
+            answers.extend(self.decide(input, time, &replica.buckets));
+            next = if reports < MAX_REPORTS_PER_ROUND { inbox.try_recv().ok() } else { None };
+        }
+        drop(replica);
+        let mut recalls = BTreeMap::<EdgeId, Vec<_>>::new();
+        for (edge, key) in self.ledger.take_recalls() {
+            recalls.entry(edge).or_default().push(key);
+        }
+        // First, so that the returned tokens are back before those who were told to ask again do.
+        let recalls = recalls.into_iter().filter_map(|(edge, keys)| {
+            Some(Answer::Edge {
+                edge,
+                session: self.sessions.get(&edge)?.number,
+                output: Output::Recalls(keys),
+            })
+        });
+        answers.splice(..0, recalls);
+        if self.ledger.has_changes() {
+            self.log(time, answers);
+        } else if let Some(last) = self.rounds.back_mut() {
+            last.answers.append(&mut answers);
+        } else if self.host.group().holds_lease(self.term) {
+            self.answer(answers);
+        } else {
+            // Only a commit can show that this node still leads.
+            self.log(time, answers);
+        }
+        self.ledger.evict(time.now.at, self.committed_round);
+    }
+
+    fn decide(
+        &mut self,
+        input: Input,
+        LedgerTime { now, .. }: LedgerTime,
+        committed: &BucketStore,
+    ) -> Option<Answer> {
+        Some(match input {
+            Input::Attach { edge, name, stream, session, outbox } => {
+                if self.sessions.get(&edge).is_some_and(|current| current.stream > stream) {
+                    return None;
+                }
+                self.sessions.insert(edge, Session { number: session, stream, name, outbox });
+                self.ledger.begin_session(edge);
+                Answer::Edge {
+                    edge,
+                    session,
+                    output: Output::Began { utc_ns: now.utc_ns, edges: self.ledger.edges() },
+                }
+            }
+            Input::Batch { edge, session, batch } => {
+                self.session(edge, session)?;
+                Answer::Edge {
+                    edge,
+                    session,
+                    output: Output::Reply(self.ledger.handle_batch(edge, &batch, now, committed)),
+                }
+            }
+            Input::Detach { edge, session } => {
+                self.session(edge, session)?;
+                self.end_session(edge);
+                return None;
+            }
+            Input::Acquire { charges, wanted, reply } => {
+                Answer::call(reply, self.ledger.acquire(&charges, wanted, now, committed))
+            }
+            Input::Inspect { key, limit, reply } => {
+                Answer::call(reply, self.ledger.view(&key, &limit, now, committed))
+            }
+            Input::Reset { key, reply } => {
+                self.ledger.reset(&key, now, committed);
+                Answer::call(reply, ())
+            }
+            Input::Edges { reply } => {
+                let edges = self
+                    .sessions
+                    .iter()
+                    .map(|(id, session)| ConnectedEdge { id: *id, name: session.name.clone() });
+                Answer::call(reply, edges.collect())
+            }
+        })
+    }
+
+    fn session(&self, edge: EdgeId, number: u64) -> Option<&Session> {
+        self.sessions.get(&edge).filter(|session| session.number == number)
+    }
+
+    fn end_session(&mut self, edge: EdgeId) {
+        self.sessions.remove(&edge);
+        self.ledger.end_session(edge);
+    }
+
+    fn log(&mut self, time: LedgerTime, answers: Vec<Answer>) {
+        let mut records = Vec::new();
+        let number = self.ledger.take_changes(time.now.at, |change| records.push(change.into()));
+        let commit = self.host.propose_in_term(self.term, &Command::Ledger(LedgerEntry { time, records }));
+        self.rounds.push_back(Round { number, commit, answers });
+        self.logged_at = time.now.at;
+    }
+
+    fn answer(&mut self, answers: Vec<Answer>) {
+        if !answers.is_empty() {
+            tracing::trace!(target: "allot::grant", node = self.host.group().node(), term = self.term, answers = answers.len());
+        }
+        for answer in answers {
+            match answer {
+                Answer::Call(answer) => answer(),
+                Answer::Edge { edge, session, output } => {
+                    if self
+                        .session(edge, session)
+                        .is_some_and(|session| session.outbox.try_send(output).is_err())
+                    {
+                        self.end_session(edge);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! A region's node: its Raft host and its services, wired together.
+
+use std::sync::Arc;
+
+use allot_net::{Address, Clock, Task, Transport, watch};
+use allot_proto::v1::{admin_service_server, lease_service_server};
+use allot_raft::{Disk, Fault, Group, Host};
+use allot_rules::catalog::{Catalog, Policy};
+use futures_util::FutureExt;
+use parking_lot::RwLockReadGuard;
+use tonic::service::Routes;
+use tonic_health::ServingStatus;
+
+use crate::admin::{Admin, Forwarding, Home};
+use crate::bounds::STOP_GRACE;
+use crate::lease::{self, Granter, Leasing};
+use crate::region::{Command, Matching, Region, Reply};
+
+/// Make one with [`Config::new`], and change the fields that you need.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Its `cluster` is the region's name.
+    pub raft: allot_raft::Config,
+    /// Where to serve gRPC: to edges, admins and the other nodes.
+    pub grpc: Address,
+    pub policy: Policy,
+    pub max_buckets_per_rule: usize,
+    pub transport: Transport,
+}
+
+impl Config {
+    pub fn new(raft: allot_raft::Config, grpc: Address) -> Self {
+        Self {
+            policy: Policy::new(&raft.cluster),
+            raft,
+            grpc,
+            max_buckets_per_rule: allot_lease::bounds::DEFAULT_MAX_BUCKETS_PER_RULE,
+            transport: Transport::plaintext(),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: Address, cause: std::io::Error },
+    #[error(transparent)]
+    Raft(#[from] Fault),
+}
+
+/// A running node. Dropping it is a crash; [`shutdown`](Self::shutdown) is the orderly way.
+pub struct Node {
+    host: Host<Region>,
+    granter: Granter,
+    stopping: watch::Sender<bool>,
+    server: Task,
+    _tasks: Vec<Task>,
+}
+
+impl Node {
+    /// Returns once the node is listening. It does not wait for a leader.
+    pub async fn start(config: Config, disk: Arc<dyn Disk>, clock: Clock) -> Result<Self, StartError> {
+        let Config { raft, grpc, policy, max_buckets_per_rule, transport } = config;
+        let listener =
+            transport.listen(&grpc).await.map_err(|cause| StartError::Listen { address: grpc, cause })?;
+        let (published, catalog) = watch::channel(Catalog::default());
+        let new_region = {
+            let clock = clock.clone();
+            move || Region::new(published.clone(), clock.clone())
+        };
+        let host = Host::start(raft, disk, transport.clone(), new_region).await?;
+        let group = host.group().clone();
+
+        let (granter, granting) = Granter::start(host.clone(), clock.clone(), max_buckets_per_rule);
+        let matching = Arc::new(Matching::new(policy.home.to_string(), catalog.clone(), clock.clone()));
+        let (admin, replicating) = Admin::start(Home {
+            group: group.clone(),
+            catalog,
+            propose: propose_to_catalog(host.clone()),
+            policy,
+            transport: transport.clone(),
+            clock: clock.clone(),
+        });
+        let stopping = watch::Sender::new(false);
+        let leasing = lease_service_server::LeaseServiceServer::new(Leasing {
+            group: group.clone(),
+            granter: granter.clone(),
+            admin: admin.clone(),
+            matching,
+            transport: transport.clone(),
+            clock,
+            stopping: stopping.subscribe(),
+            streams: Arc::default(),
+        });
+        let (routes, reporting) = with_standard_services(
+            Routes::new(group.peer_service()).add_service(admin.service()).add_service(Forwarding::new(
+                leasing,
+                lease::LEADER_METHODS,
+                group.clone(),
+                transport,
+            )),
+            &group,
+        );
+        let mut stopped = stopping.subscribe();
+        let stopped = async move { _ = stopped.wait_for(|stopping| *stopping).await };
+        let server = allot_net::spawn(listener.serve(routes.prepare(), stopped, STOP_GRACE));
+        Ok(Self { host, granter, stopping, server, _tasks: vec![granting, replicating, reporting] })
+    }
+
+    pub fn group(&self) -> &Group {
+        self.host.group()
+    }
+
+    pub const fn granter(&self) -> &Granter {
+        &self.granter
+    }
+
+    /// This node's replica. Nothing is applied while the guard lives.
+    pub fn replica(&self) -> RwLockReadGuard<'_, Region> {
+        self.host.read()
+    }
+
+    /// Waits until the node stops by itself, as on a failed disk.
+    pub async fn stopped(&self) -> Fault {
+        self.group().stopped().await
+    }
+
+    /// Hands over leadership, ends the edges' streams, and lets calls finish.
+    pub async fn shutdown(self) {
+        self.group().shutdown().await;
+        self.stopping.send(true);
+        self.server.await;
+    }
+}
+
+fn propose_to_catalog(host: Host<Region>) -> crate::admin::Propose {
+    Box::new(move |command| {
+        let applied = host.propose(&Command::Catalog(command)).map(|reply| match reply? {
+            Reply::Catalog(applied) => Ok(applied),
+            Reply::Stored => unreachable!("a catalog command gets a catalog reply"),
+        });
+        applied.boxed()
+    })
+}
+
+/// Adds reflection, and health, which the task keeps equal to whether the node is in contact with its group.
+fn with_standard_services(routes: Routes, group: &Group) -> (Routes, Task) {
+    const PUBLIC: [&str; 2] = [lease_service_server::SERVICE_NAME, admin_service_server::SERVICE_NAME];
+    let reflection = || {
+        let builder = tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(allot_proto::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .with_service_name(tonic_health::pb::health_server::SERVICE_NAME);
+        PUBLIC.into_iter().fold(builder, |builder, name| builder.with_service_name(name))
+    };
+    let (reporter, health) = tonic_health::server::health_reporter();
+    let mut leadership = group.leadership();
+    let reporting = allot_net::spawn(async move {
+        loop {
+            let now = leadership.borrow_and_update().clone();
+            let is_serving = now.in_contact && now.caught_up;
+            let status = if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+            for name in PUBLIC.into_iter().chain([""]) {
+                reporter.set_service_status(name, status).await;
+            }
+            if leadership.changed().await.is_err() {
+                return;
+            }
+        }
+    });
+    let routes = routes
+        .add_service(health)
+        .add_service(reflection().build_v1().expect("the descriptors were compiled with this crate"))
+        .add_service(reflection().build_v1alpha().expect("the descriptors were compiled with this crate"));
+    (routes, reporting)
+}

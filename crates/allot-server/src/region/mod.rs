@@ -1,0 +1,85 @@
+//! What a region replicates: the catalog of rules, and the ledger's buckets.
+
+mod buckets;
+mod matching;
+
+use std::iter::once;
+
+use allot_net::{Clock, watch};
+use allot_raft::{Context, StateMachine};
+use allot_rules::catalog::{self, Applied, Catalog};
+use serde::{Deserialize, Serialize};
+
+pub use self::buckets::{BucketStore, LedgerEntry, LedgerTime, Record};
+pub use self::matching::Matching;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Command {
+    Catalog(catalog::Command),
+    Ledger(LedgerEntry),
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    Catalog(Applied),
+    Stored,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Chunk {
+    /// A snapshot is the commands that would rebuild the state.
+    Command(Command),
+    End,
+}
+
+pub struct Region {
+    pub catalog: Catalog,
+    pub buckets: BucketStore,
+    /// Tells this node's services of each change to the catalog.
+    published: watch::Sender<Catalog>,
+}
+
+impl Region {
+    pub fn new(published: watch::Sender<Catalog>, clock: Clock) -> Self {
+        Self { catalog: Catalog::default(), buckets: BucketStore::new(clock), published }
+    }
+
+    fn execute(&mut self, command: Command, context: Context) -> Reply {
+        match command {
+            Command::Catalog(command) => Reply::Catalog(self.catalog.apply(command)),
+            Command::Ledger(entry) => {
+                self.buckets.apply(entry, context.replayed);
+                Reply::Stored
+            }
+        }
+    }
+}
+
+impl StateMachine for Region {
+    const FORMAT: u32 = 1;
+
+    type Command = Command;
+    type Reply = Reply;
+    type Chunk = Chunk;
+
+    fn apply(&mut self, command: Command, context: Context) -> Reply {
+        let reply = self.execute(command, context);
+        if matches!(reply, Reply::Catalog(Applied::Done)) {
+            self.published.send(self.catalog.clone());
+        }
+        reply
+    }
+
+    fn snapshot(&self) -> Box<dyn Iterator<Item = Chunk> + Send> {
+        let commands =
+            self.catalog.replay().map(Command::Catalog).chain(self.buckets.replay().map(Command::Ledger));
+        Box::new(commands.map(Chunk::Command).chain(once(Chunk::End)))
+    }
+
+    fn restore(&mut self, chunk: Chunk, context: Context) {
+        match chunk {
+            Chunk::Command(command) => _ = self.execute(command, context),
+            Chunk::End => self.published.send(self.catalog.clone()),
+        }
+    }
+}
