@@ -5,13 +5,13 @@ use std::sync::Arc;
 use allot_net::{Address, Clock, Task, Transport, watch};
 use allot_proto::v1::{admin_service_server, lease_service_server};
 use allot_raft::{Disk, Fault, Group, Host};
-use allot_rules::catalog::{Catalog, Policy};
+use allot_rules::catalog::{Applied, Catalog, Policy};
 use futures_util::FutureExt;
 use parking_lot::RwLockReadGuard;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 
-use crate::admin::{Admin, Forwarding, Home};
+use crate::admin::{Admin, Forwarding, Home, Ledger, Propose};
 use crate::bounds::STOP_GRACE;
 use crate::lease::{self, Granter, Leasing};
 use crate::region::{Command, Matching, Region, Reply};
@@ -77,6 +77,8 @@ impl Node {
             group: group.clone(),
             catalog,
             propose: propose_to_catalog(host.clone()),
+            propose_via_leader: propose_via_leader(host.clone()),
+            ledger: Some(Ledger { granter: granter.clone(), matching: matching.clone() }),
             policy,
             transport: transport.clone(),
             clock: clock.clone(),
@@ -133,13 +135,20 @@ impl Node {
     }
 }
 
-fn propose_to_catalog(host: Host<Region>) -> crate::admin::Propose {
+fn propose_to_catalog(host: Host<Region>) -> Propose<Applied> {
     Box::new(move |command| {
         let applied = host.propose(&Command::Catalog(command)).map(|reply| match reply? {
             Reply::Catalog(applied) => Ok(applied),
             Reply::Stored => unreachable!("a catalog command gets a catalog reply"),
         });
         applied.boxed()
+    })
+}
+
+fn propose_via_leader(host: Host<Region>) -> Propose<()> {
+    Box::new(move |command| {
+        let host = host.clone();
+        async move { Ok(host.propose_via_leader(&Command::Catalog(command)).await?) }.boxed()
     })
 }
 

@@ -123,6 +123,11 @@ pub fn span(span: Duration) -> String {
     format!("{:#}", jiff::SignedDuration::from_secs(span.as_secs_f64().round() as i64))
 }
 
+/// The same for a duration of the API.
+pub fn wire_span(wire: Option<prost_types::Duration>) -> String {
+    span(wire.and_then(|wire| wire.try_into().ok()).unwrap_or_default())
+}
+
 /// One word of a command that is suggested for pasting into a shell.
 pub fn shell_word(word: &str) -> String {
     if word.chars().any(is_unsafe) {

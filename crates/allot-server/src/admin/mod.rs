@@ -1,6 +1,7 @@
 //! The admin service. Changesets are planned on the leader, to which other nodes forward them; reads and
 //! emergency overrides are answered by the node that is asked.
 
+mod buckets;
 mod feed;
 mod forward;
 mod overrides;
@@ -20,19 +21,24 @@ use allot_rules::catalog::{Applied, Catalog, Command, OverrideRecord, Policy};
 use futures_util::future::BoxFuture;
 use tonic::Status;
 
+pub use self::buckets::Ledger;
 pub use self::forward::Forwarding;
 pub use self::principal::Principal;
 use crate::bounds::{LEADER_WAIT, MAX_ADMIN_REQUEST_BYTES};
 
-/// Puts a command in the log, and gives what became of it.
-pub type Propose = Box<dyn Fn(Command) -> BoxFuture<'static, Result<Applied, Status>> + Send + Sync>;
+/// Puts a command in the log.
+pub type Propose<T> = Box<dyn Fn(Command) -> BoxFuture<'static, Result<T, Status>> + Send + Sync>;
 
 /// What the admin service needs of the Raft group that holds the catalog.
 pub struct Home {
     pub group: Group,
     /// This node's replica, sent before a command that changed it counts as applied.
     pub catalog: watch::Receiver<Catalog>,
-    pub propose: Propose,
+    /// Fails unless this node leads.
+    pub propose: Propose<Applied>,
+    /// Works on any node.
+    pub propose_via_leader: Propose<()>,
+    pub ledger: Option<Ledger>,
     pub policy: Policy,
     pub transport: Transport,
     pub clock: Clock,

@@ -106,7 +106,7 @@ impl Admin {
             // It stays listed until this node's own replica has it, or its edges would lose it meanwhile.
             while !self.home.catalog.borrow().overrides().includes(record) {
                 let attempt = async {
-                    (self.home.propose)(Command::Override(record.clone())).await?;
+                    (self.home.propose_via_leader)(Command::Override(record.clone())).await?;
                     self.current().await
                 };
                 if !matches!(timeout(LEADER_WAIT, attempt).await, Ok(Ok(_))) {

@@ -7,7 +7,8 @@ use tonic::{Request, Response, Status};
 use super::{Admin, Principal, overrides, reads, writes};
 
 /// The methods that a follower forwards.
-pub const LEADER_METHODS: &[&str] = &["Apply", "Promote", "Rollback", "Delete", "SetTenant"];
+pub const LEADER_METHODS: &[&str] =
+    &["Apply", "Promote", "Rollback", "Delete", "SetTenant", "GetBucket", "ResetBucket"];
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -75,5 +76,13 @@ impl AdminService for Admin {
 
     async fn list_overrides(&self, request: Request<ListOverridesRequest>) -> Answer<ListOverridesResponse> {
         self.read_overrides(split(request)).await.map(Response::new)
+    }
+
+    async fn get_bucket(&self, request: Request<GetBucketRequest>) -> Answer<BucketResponse> {
+        self.read_bucket(split(request)).await.map(Response::new)
+    }
+
+    async fn reset_bucket(&self, request: Request<ResetBucketRequest>) -> Answer<BucketResponse> {
+        self.fill_bucket(split(request)).await.map(Response::new)
     }
 }

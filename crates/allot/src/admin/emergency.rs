@@ -148,10 +148,6 @@ pub async fn fetch(
     Ok(all)
 }
 
-fn remaining(emergency: &v1::Override) -> String {
-    output::span(emergency.remaining.and_then(|it| it.try_into().ok()).unwrap_or_default())
-}
-
 fn report(client: &Client, result: &v1::OverrideResult) {
     let Some(emergency) = &result.r#override else { return };
     let (id, state) = (&emergency.id, text::word(emergency.state().as_str_name()));
@@ -166,7 +162,7 @@ fn report(client: &Client, result: &v1::OverrideResult) {
     if emergency.state() == State::Active {
         outln!(
             "It expires in {}, at {}. To end it sooner:",
-            remaining(emergency),
+            output::wire_span(emergency.remaining),
             output::time(emergency.expires_at)
         );
         outln!("  allot override clear{} {id}", client.flags());
@@ -185,7 +181,7 @@ fn list(overrides: &[v1::Override]) {
     }
     let rows = overrides.iter().map(|emergency| {
         let mut state = match emergency.state() {
-            State::Active => format!("{} left", remaining(emergency)),
+            State::Active => format!("{} left", output::wire_span(emergency.remaining)),
             ended => text::word(ended.as_str_name()),
         };
         if !emergency.replicated {

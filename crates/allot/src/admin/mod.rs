@@ -10,6 +10,7 @@ macro_rules! call {
 }
 
 mod apply;
+mod bucket;
 mod changes;
 mod emergency;
 mod export;
@@ -45,6 +46,8 @@ pub enum Command {
     Dimension(Connected<Nested<item::Command>>),
     /// Change, scale or disable a limit at once, for a limited time
     Override(Connected<Nested<emergency::Command>>),
+    /// Look at one bucket, or fill it
+    Bucket(Connected<Nested<bucket::Command>>),
 }
 
 #[derive(Args)]
@@ -82,6 +85,7 @@ impl Command {
             Self::Dimension(Connected { args, nodes }) => {
                 args.command.run(&session(nodes), Kind::Dimension).await
             }
+            Self::Bucket(Connected { args, nodes }) => args.command.run(&session(nodes)).await,
             Self::Override(Connected { args, nodes }) => args.command.run(&session(nodes)).await,
         }
     }

@@ -57,7 +57,8 @@ impl RuleFiles {
     }
 
     fn place(&self, kind: Kind, name: &str, path: &[String]) -> Option<String> {
-        let mut places = self.0.iter().filter_map(|file| Some((file.name(), file.line_of(kind, name, path)?)));
+        let mut places =
+            self.0.iter().filter_map(|file| Some((file.name(), file.line_of(kind, name, path)?)));
         places.next_back().map(|(file, line)| format!("{}:{line}", Clean(file)))
     }
 }
