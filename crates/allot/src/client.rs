@@ -25,7 +25,7 @@ pub struct NodeArgs {
 }
 
 /// Where `allot dev` listens by default.
-const DEV_NODES: &str = "127.0.0.1:7400,127.0.0.1:7402,127.0.0.1:7404";
+pub const DEV_NODES: &str = "127.0.0.1:7400,127.0.0.1:7402,127.0.0.1:7404";
 /// For a call that a node has taken and is working on, such as a very large apply. A node that has died is
 /// noticed much sooner, by the connection's pings.
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);

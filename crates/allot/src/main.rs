@@ -7,7 +7,12 @@ mod output;
 
 mod admin;
 mod args;
+mod check;
 mod client;
+mod edge;
+mod load;
+mod logging;
+mod stop;
 
 use std::process::ExitCode;
 
@@ -28,6 +33,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a sidecar, which decides requests for the programs beside it
+    Edge(edge::Args),
+    /// Ask an edge about one request; exits with 3 if it is refused
+    Check(check::Args),
+    /// Send checks at a steady rate, and report what was admitted
+    Load(load::Args),
     #[command(flatten)]
     Admin(admin::Command),
 }
@@ -36,6 +47,9 @@ enum Command {
 async fn main() -> ExitCode {
     let Cli { output, command } = Cli::parse();
     let outcome = match command {
+        Command::Edge(args) => args.run().await,
+        Command::Check(args) => args.run(output).await,
+        Command::Load(args) => args.run(output).await,
         Command::Admin(command) => command.run(output).await,
     };
     match outcome {
