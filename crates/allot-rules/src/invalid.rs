@@ -56,9 +56,10 @@ pub(crate) fn printable(text: &str) -> String {
     printable
 }
 
-/// Control characters, and the invisible ones that reorder or break a line.
+/// Control characters, and the invisible ones that pass for a space, or reorder or break a line.
 pub(crate) fn is_unprintable(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{200b}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
+    c.is_control()
+        || matches!(c, '\u{a0}' | '\u{200b}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
 }
 
 /// The known word that `word` is most likely a slip for.
@@ -71,5 +72,10 @@ pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) 
 
 /// `; did you mean ...?`, or nothing.
 pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(word, known).map(|known| format!("; did you mean {}?", quoted(known))).unwrap_or_default()
+    let Some(known) = nearest(word, known) else { return String::new() };
+    // The two may look the same.
+    let has_loose_accent = |text: &str| text.contains(|c| ('\u{300}'..='\u{36f}').contains(&c));
+    let differ = has_loose_accent(word) != has_loose_accent(known);
+    let note = if differ { " Only one of them has its accent as a separate character" } else { "" };
+    format!("; did you mean {}?{note}", quoted(known))
 }

@@ -25,7 +25,16 @@ fn under(key: &str, checked: Checked) -> Checked {
 fn check_text(what: &str, text: &str, max_bytes: usize) -> Checked {
     ensure!(!text.is_empty(), "{what} is empty");
     ensure!(text.len() <= max_bytes, "{what} {} is longer than {max_bytes} bytes", quoted(text));
-    ensure!(!text.contains(is_unprintable), "{what} {} has a control character in it", quoted(text));
+    ensure!(
+        !text.contains(is_unprintable),
+        "{what} {} has an invisible or control character in it",
+        quoted(text)
+    );
+    ensure!(
+        !(text.starts_with(['“', '‘']) && text.ends_with(['”', '’'])),
+        "{what} {} is in curly quotes; use straight ones",
+        quoted(text)
+    );
     Ok(())
 }
 
@@ -144,7 +153,7 @@ impl Rule {
     }
 
     fn check_description(&self) -> Checked {
-        let one_line = self.description.replace(['\n', '\t'], " ");
+        let one_line = self.description.replace(['\n', '\t', '\u{a0}', '“', '‘'], " ");
         if one_line.is_empty() {
             Ok(())
         } else {

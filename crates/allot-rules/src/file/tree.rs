@@ -131,19 +131,30 @@ fn explain(error: &Error, source: &str) -> Fault {
         }
         other => {
             let message = serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, other);
-            // The library points at the value before the tab.
-            let mut lines = (1..).zip(source.lines()).skip_while(|(number, _)| Some(*number) < line);
-            if message.contains("tab")
-                && let Some((line, _)) =
-                    lines.find(|(_, text)| text.trim_start_matches(' ').starts_with('\t'))
-            {
-                return Fault::at(line, "this line is indented with a tab; YAML needs spaces".to_owned());
+            if let Some(fault) = line.and_then(|line| bad_space_near(line, source, &message)) {
+                return fault;
             }
             let hint = if message.contains("alias") { "; quote a pattern that starts with `*`" } else { "" };
             format!("this is not valid YAML: {}{hint}", printable(&message))
         }
     };
     Fault { line, cause }
+}
+
+/// White space that looks right and is not. The library blames the line before or after it.
+fn bad_space_near(blamed: u32, source: &str, message: &str) -> Option<Fault> {
+    let mut near = (1u32..).zip(source.lines()).filter(|(line, _)| line.abs_diff(blamed) <= 1);
+    near.find_map(|(line, text)| {
+        let rest = text.trim_start_matches(' ');
+        let cause = if rest.starts_with('\t') && message.contains("tab") {
+            "this line is indented with a tab; YAML needs spaces"
+        } else if rest.starts_with('\u{a0}') || rest.contains(":\u{a0}") {
+            "this line has a no-break space, as text from a web page may; replace it with a plain one"
+        } else {
+            return None;
+        };
+        Some(Fault::at(line, cause.to_owned()))
+    })
 }
 
 fn line(location: Location) -> u32 {

@@ -9,9 +9,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use hashbrown::HashTable;
+use smallvec::SmallVec;
 
 use super::select::{Dimension, Dimensions, networks, text_patterns};
-use super::text::{hash, mix};
+use super::text::{TextHasher, mix};
 use crate::dimension::parse_address;
 use crate::{DimensionType, Name, Rule, RuleBook};
 
@@ -24,10 +25,11 @@ const FIELDS_TRIED: usize = 4;
 /// A rule with a list of patterns goes under several children. This keeps lists from multiplying.
 const MAX_COPIES: usize = 64;
 
-#[derive(Default)]
+pub(super) type Candidates = SmallVec<[u32; 128]>;
+
 pub(super) struct Index {
     /// The rules that no branch narrows.
-    rules: Box<[u32]>,
+    rules: SmallVec<[u32; 4]>,
     branches: Box<[Branch]>,
 }
 
@@ -56,7 +58,7 @@ impl Part {
             Self::Suffix(len) => &text[text.len().checked_sub(len)?..],
             Self::Network(_) => return None,
         };
-        Some(hash(part))
+        Some(TextHasher::FIXED.hash(part))
     }
 
     fn of_address(self, address: IpAddr) -> Option<u64> {
@@ -105,16 +107,23 @@ impl Index {
         Self { rules: members.iter().map(|member| member.number).collect(), branches: branches.into() }
     }
 
-    /// The rules to test, if they are the same for every request.
+    /// The rules to test. `found` is room for them.
     #[inline(always)]
-    pub fn unbranched(&self) -> Option<&[u32]> {
-        self.branches.is_empty().then_some(&self.rules)
+    pub fn candidates<'a>(
+        &'a self,
+        api: &str,
+        dimensions: Dimensions,
+        found: &'a mut Candidates,
+    ) -> &'a [u32] {
+        if self.branches.is_empty() {
+            return &self.rules;
+        }
+        self.gather(api, dimensions, found);
+        found
     }
 
-    pub fn candidates(&self, api: &str, dimensions: Dimensions, test: &mut impl FnMut(&[u32])) {
-        if !self.rules.is_empty() {
-            test(&self.rules);
-        }
+    fn gather(&self, api: &str, dimensions: Dimensions, found: &mut Candidates) {
+        self.rules.iter().for_each(|&number| found.push(number));
         for branch in &self.branches {
             let key = match (&branch.dimension, branch.part) {
                 (None, part) => part.of_text(api.as_bytes()),
@@ -126,7 +135,7 @@ impl Index {
             if let Some((_, child)) =
                 key.and_then(|key| branch.children.find(key, |(known, _)| *known == key))
             {
-                child.candidates(api, dimensions, test);
+                child.gather(api, dimensions, found);
             }
         }
     }
@@ -219,7 +228,6 @@ impl<'a> Member<'a> {
     }
 }
 
-/// The branch that rules out the most for the request that it helps least.
 fn best_split<'a>(members: &[Member<'a>]) -> Option<(&'a Field, Part)> {
     if members.len() <= BRANCH_COST + 1 {
         return None;
@@ -238,9 +246,9 @@ fn best_split<'a>(members: &[Member<'a>]) -> Option<(&'a Field, Part)> {
             if to_beat + 1 >= uses {
                 break;
             }
-            let ruled_out = rules_out(members, field, part);
-            if ruled_out > to_beat {
-                (best, to_beat) = (Some((field, part)), ruled_out);
+            let worth = worth_of(members, field, part);
+            if worth > to_beat {
+                (best, to_beat) = (Some((field, part)), worth);
             }
         }
     }
@@ -268,12 +276,16 @@ fn parts_to_try(members: &[Member], field: &Field) -> Vec<Part> {
     parts
 }
 
-fn rules_out(members: &[Member], field: &Field, part: Part) -> usize {
+/// How many rules a branch rules out for the request that it helps least. It is worth less if its children
+/// must branch again, since each level is one more wait for memory.
+fn worth_of(members: &[Member], field: &Field, part: Part) -> usize {
     let (mut narrowed, mut all_keys) = (0, Vec::new());
     for keys in members.iter().filter_map(|member| member.keys(field, part)) {
         narrowed += 1;
         all_keys.extend(keys);
     }
     all_keys.sort_unstable();
-    narrowed - all_keys.chunk_by(u64::eq).map(<[u64]>::len).max().unwrap_or(0)
+    let largest_child = all_keys.chunk_by(u64::eq).map(<[u64]>::len).max().unwrap_or(0);
+    let ruled_out = narrowed - largest_child;
+    if largest_child > BRANCH_COST + 1 { ruled_out - ruled_out / 4 } else { ruled_out }
 }

@@ -52,8 +52,10 @@ impl Matcher {
             return Err(LookupError::UnusedValue { rule, dimension: (*name).to_owned() });
         }
         let mut scratch = Scratch::new();
-        let values = (self.program.entries[number as usize].key.values(key, &mut scratch))
-            .map_err(|dimension| LookupError::MissingValue { rule, dimension: dimension.clone() })?;
+        let values =
+            (self.program.entries[number as usize].key.values(key, &mut scratch)).map_err(|position| {
+                LookupError::MissingValue { rule, dimension: compiled.per[position].clone() }
+            })?;
         Ok(Bucket {
             key: BucketKey { space: compiled.space, values: KeyValues::from_slice(values) },
             limit: self.limit(number, values, &mut Subject::new(key)),

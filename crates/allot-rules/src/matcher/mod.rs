@@ -14,9 +14,10 @@ mod text;
 
 use std::sync::Arc;
 
+use index::Candidates;
 pub use lookup::{Bucket, LookupError};
 use overrides::Overrides;
-use program::{Layer, Program, Twin};
+use program::{Entry, Layer, Program, Twin};
 use select::Dimensions;
 use tenants::{Listing, NO_TEMPLATE, Tenants};
 use text::mix;
@@ -101,8 +102,8 @@ pub struct Matcher {
     program: Arc<Program>,
     tenants: Arc<Tenants>,
     overrides: Arc<Overrides>,
-    /// Whether a template or a tenant has an edit in shadow.
-    has_shadow_edits: bool,
+    /// The least kind of twin whose limits can differ from the enforced ones.
+    differing_twins: Twin,
     book: RuleBook,
     region: Name,
 }
@@ -149,7 +150,8 @@ impl Matcher {
     ) -> Self {
         let overrides = Overrides::new(book, &program, &region, now_utc_ms).into();
         let has_shadow_edits = program.has_shadow_templates || tenants.any_in_shadow();
-        Self { program, tenants, overrides, has_shadow_edits, book: book.clone(), region }
+        let differing_twins = if has_shadow_edits { Twin::SameVersion } else { Twin::NewVersion };
+        Self { program, tenants, overrides, differing_twins, book: book.clone(), region }
     }
 
     pub fn book(&self) -> &RuleBook {
@@ -168,7 +170,7 @@ impl Matcher {
     /// Gives what each rule makes of the request, at most once for each rule in each world. An unlimited
     /// bucket gives nothing, and neither does the shadow world where it agrees with the enforced one.
     ///
-    /// Allocates only to build a key of more than 256 bytes.
+    /// Allocates only to build a key of more than 256 bytes, or to test more than 128 rules.
     #[inline]
     pub fn visit<'m>(
         &'m self,
@@ -178,57 +180,53 @@ impl Matcher {
         mut each: impl FnMut(Match<'m, '_>),
     ) {
         let Some(index) = self.program.services.get::<false>(service.as_bytes()) else { return };
-        let mut subject = Subject::new(dimensions);
-        let mut scratch = Scratch::new();
-        let mut test = |numbers: &[u32]| {
-            for &number in numbers {
-                if self.program.entries[number as usize].selector.selects(api, dimensions) {
-                    self.emit(number, &mut subject, &mut scratch, &mut each);
-                }
+        let (mut subject, mut scratch, mut found) =
+            (Subject::new(dimensions), Scratch::new(), Candidates::new());
+        for &number in index.candidates(api, dimensions, &mut found) {
+            let entry = &self.program.entries[number as usize];
+            if !entry.selector.selects(api, dimensions) {
+                continue;
             }
-        };
-        match index.unbranched() {
-            Some(numbers) => test(numbers),
-            None => index.candidates(api, dimensions, &mut test),
-        }
-    }
-
-    #[inline(always)]
-    fn emit<'m>(
-        &'m self,
-        number: u32,
-        subject: &mut Subject<'m, '_>,
-        scratch: &mut Scratch,
-        each: &mut impl FnMut(Match<'m, '_>),
-    ) {
-        let (entry, rule) = (&self.program.entries[number as usize], &self.program.rules[number as usize]);
-        let Ok(values) = entry.key.values(subject.dimensions, scratch) else {
-            let refuses = entry.key.on_missing == OnMissing::Refuse && !self.is_disabled(number);
-            return each(if refuses { Match::Missing { rule } } else { Match::Skipped { rule } });
-        };
-        let overridden;
-        let mut limit = &self.layer(number, values, subject).compiled;
-        if self.overrides.cover(number) {
-            overridden = self.limit(number, values, subject);
-            limit = &overridden;
-        }
-        if let Some(limit) = limit {
-            each(Match::Bucket { rule, limit, values });
-        }
-        if (entry.twin == Twin::NewVersion || (entry.twin == Twin::SameVersion && self.has_shadow_edits))
-            && let Some(shadow) = self.limit(number + 1, values, subject)
-            && limit.is_none_or(|enforced| enforced.limit != shadow.limit)
-        {
-            each(Match::Bucket { rule: &self.program.rules[number as usize + 1], limit: &shadow, values });
+            let rule = &self.program.rules[number as usize];
+            let Ok(values) = entry.key.values(dimensions, &mut scratch) else {
+                let refuses = entry.key.on_missing == OnMissing::Refuse && !self.is_disabled(number);
+                each(if refuses { Match::Missing { rule } } else { Match::Skipped { rule } });
+                continue;
+            };
+            let overridden;
+            let limit = if self.overrides.cover(number) {
+                overridden = self.limit(number, values, &mut subject);
+                &overridden
+            } else {
+                &self.layer(entry, rule, values, &mut subject).compiled
+            };
+            if let Some(limit) = limit {
+                each(Match::Bucket { rule, limit, values });
+            }
+            if entry.twin >= self.differing_twins
+                && let Some(shadow) = self.limit(number + 1, values, &mut subject)
+                && limit.is_none_or(|enforced| enforced.limit != shadow.limit)
+            {
+                each(Match::Bucket {
+                    rule: &self.program.rules[number as usize + 1],
+                    limit: &shadow,
+                    values,
+                });
+            }
         }
     }
 
     /// The winner among the rule's own limit, the template's and the tenant's.
     #[inline(always)]
-    fn layer<'m>(&'m self, number: u32, values: &[u8], subject: &mut Subject<'m, '_>) -> &'m Layer {
-        let entry = &self.program.entries[number as usize];
+    fn layer<'m>(
+        &'m self,
+        entry: &'m Entry,
+        rule: &CompiledRule,
+        values: &[u8],
+        subject: &mut Subject<'m, '_>,
+    ) -> &'m Layer {
         let Some(position) = entry.tenant_position else { return &entry.own };
-        if entry.templates.is_empty() && !self.tenants.any_overrides(number) {
+        if entry.templates.is_empty() && !self.tenants.any_overrides(rule.index) {
             return &entry.own;
         }
         let tenant = entry.key.value_at(values, position);
@@ -236,11 +234,11 @@ impl Matcher {
             Some(listing) => listing,
             None => *subject.listing.insert(self.tenants.get(tenant)),
         };
-        let world = usize::from(self.program.rules[number as usize].space.shadow);
+        let world = usize::from(rule.space.shadow);
         if let Some(listing) = listing
             && let Some(template) = listing.templates[world]
         {
-            return listing.override_of(number).unwrap_or_else(|| entry.under_template(template));
+            return listing.override_of(rule.index).unwrap_or_else(|| entry.under_template(template));
         }
         // Requests with no tenant share one bucket, so none of them may choose its limit.
         if tenant == [VALUE_MISSING] {
@@ -264,13 +262,13 @@ impl Matcher {
         values: &[u8],
         subject: &mut Subject<'m, '_>,
     ) -> Option<CompiledLimit> {
-        let layer = self.layer(number, values, subject);
-        let Some(emergency) = self.overrides.winner(number, &self.program.rules[number as usize].per, values)
-        else {
+        let (entry, rule) = (&self.program.entries[number as usize], &self.program.rules[number as usize]);
+        let layer = self.layer(entry, rule, values, subject);
+        let Some(emergency) = self.overrides.winner(number, &rule.per, values) else {
             return layer.compiled;
         };
-        let on_outage = self.program.entries[number as usize].on_outage;
-        Layer::new(emergency.action.apply(layer.spec), on_outage, LimitSource::Override(emergency.id))
+
+        Layer::new(emergency.action.apply(layer.spec), entry.on_outage, LimitSource::Override(emergency.id))
             .compiled
     }
 

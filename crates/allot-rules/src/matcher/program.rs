@@ -38,12 +38,14 @@ pub(super) struct Entry {
     pub tenant_position: Option<usize>,
     /// Sorted by the template's number.
     pub templates: Vec<(u32, Layer)>,
+    /// Where the first few templates are in `templates`, which spares most books the search. `u8::MAX` is absent.
+    template_places: [u8; 16],
     pub twin: Twin,
 }
 
 /// Whether the next entry is this rule in the shadow world, with the same requests in the same buckets.
 /// Such a twin is not indexed: it matches where this entry does and their limits differ.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) enum Twin {
     None,
     /// The same version, so only a template or a tenant in shadow can make it differ.
@@ -54,10 +56,12 @@ pub(super) enum Twin {
 impl Entry {
     #[inline(always)]
     pub fn under_template(&self, template: u32) -> &Layer {
-        match self.templates.binary_search_by_key(&template, |(number, _)| *number) {
-            Ok(found) => &self.templates[found].1,
-            Err(_) => &self.own,
-        }
+        let place = match self.template_places.get(template as usize) {
+            Some(&u8::MAX) => None,
+            Some(&place) => Some(usize::from(place)),
+            None => self.templates.binary_search_by_key(&template, |(number, _)| *number).ok(),
+        };
+        place.map_or(&self.own, |place| &self.templates[place].1)
     }
 }
 
@@ -81,7 +85,7 @@ impl Program {
         let templates = || book.templates().keys().zip(0..);
         let claimed = |(name, number): (&Name, u32)| Some((template_dimension.kind.normalize(name)?, number));
         let mut program = Self {
-            services: ByName::from_iter(None::<(&str, Index)>),
+            services: ByName::default(),
             entries: Vec::new(),
             rules: Vec::new(),
             by_name: BTreeMap::new(),
@@ -142,6 +146,7 @@ impl Program {
             on_outage: rule.on_outage,
             tenant_position: rule.per.iter().position(|name| &**name == TENANT_DIMENSION),
             templates: Vec::new(),
+            template_places: [u8::MAX; _],
             twin,
         });
         index
@@ -155,6 +160,9 @@ impl Program {
                     let entry = &mut self.entries[number as usize];
                     let layer =
                         Layer::new(limit.over(entry.own.spec), entry.on_outage, LimitSource::Template);
+                    if let Some(place) = entry.template_places.get_mut(template_number as usize) {
+                        *place = entry.templates.len() as u8;
+                    }
                     entry.templates.push((template_number, layer));
                 }
             }

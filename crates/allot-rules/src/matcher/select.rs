@@ -2,36 +2,36 @@
 
 use ipnet::IpNet;
 
-use super::text::{ByName, equals};
+use super::text::{ByName, Known};
 use crate::dimension::{Scratch, parse_address, parse_network};
 use crate::{Condition, DimensionType, Name, OnMissing, Rule, RuleBook, VALUE_MISSING, VALUE_SEPARATOR};
 
 pub(super) type Dimensions<'a> = &'a [(&'a str, &'a str)];
 
-/// More exact patterns than this are looked up rather than tried in turn.
-const FEW_PATTERNS: usize = 3;
+/// Of a dimension that is given twice, the first counts.
+#[inline(always)]
+fn find<'a>(wanted: &Known, dimensions: Dimensions<'a>) -> Option<&'a str> {
+    for (name, value) in dimensions {
+        if wanted.is::<false>(name.as_bytes()) {
+            return Some(value);
+        }
+    }
+    None
+}
 
-#[derive(Clone)]
 pub(super) struct Dimension {
-    pub name: Name,
+    name: Known,
     pub kind: DimensionType,
 }
 
 impl Dimension {
     pub fn new(name: &str, book: &RuleBook) -> Self {
-        Self { name: name.into(), kind: book.dimensions().get(name).copied().unwrap_or_default() }
+        Self { name: Known::new(name), kind: book.dimensions().get(name).copied().unwrap_or_default() }
     }
 
-    /// Of a dimension that is given twice, the first counts.
     #[inline(always)]
     pub fn find<'a>(&self, dimensions: Dimensions<'a>) -> Option<&'a str> {
-        let wanted = self.name.as_bytes();
-        for (name, value) in dimensions {
-            if equals::<false>(name.as_bytes(), wanted) {
-                return Some(value);
-            }
-        }
-        None
+        find(&self.name, dimensions)
     }
 
     /// Calls `read` with the normal form of the request's value.
@@ -49,83 +49,72 @@ impl Dimension {
     }
 }
 
-enum Glob {
-    Exact(Box<[u8]>),
-    Prefix(Box<[u8]>),
-    /// The text before the first star, between stars, and after the last.
-    Parts(Box<[Box<[u8]>]>),
-}
+/// The text before the first star, between stars, and after the last.
+struct Glob(Box<[Known]>);
 
 impl Glob {
-    fn new(pattern: &str) -> Self {
-        let bytes = |text: &str| Box::from(text.as_bytes());
-        match pattern.split_once('*') {
-            None => Self::Exact(bytes(pattern)),
-            Some((prefix, "")) => Self::Prefix(bytes(prefix)),
-            Some(_) => Self::Parts(pattern.split('*').map(bytes).collect()),
-        }
-    }
-
-    #[inline(always)]
+    /// Takes each middle part where it first occurs, which never needs backtracking.
     fn matches<const ANY_CASE: bool>(&self, value: &[u8]) -> bool {
-        match self {
-            Self::Exact(text) => equals::<ANY_CASE>(value, text),
-            Self::Prefix(text) => {
-                value.get(..text.len()).is_some_and(|start| equals::<ANY_CASE>(start, text))
-            }
-            Self::Parts(parts) => match_parts::<ANY_CASE>(parts, value).is_some(),
+        let [first, middle @ .., last] = &*self.0 else { return false };
+        let Some(end) = value.len().checked_sub(last.len()) else { return false };
+        if !first.starts::<ANY_CASE>(&value[..end]) || !last.is::<ANY_CASE>(&value[end..]) {
+            return false;
         }
+        let mut middle = middle.iter().filter(|part| part.len() > 0);
+        let rest = middle.try_fold(&value[first.len()..end], |rest, part| {
+            let found = rest.windows(part.len()).position(|window| part.is::<ANY_CASE>(window))?;
+            Some(&rest[found + part.len()..])
+        });
+        rest.is_some()
     }
-}
-
-/// Takes each middle part where it first occurs, which never needs backtracking.
-fn match_parts<const ANY_CASE: bool>(parts: &[Box<[u8]>], value: &[u8]) -> Option<()> {
-    let [first, middle @ .., last] = parts else { return None };
-    let (start, rest) = value.split_at_checked(first.len())?;
-    let (mut rest, end) = rest.split_at(rest.len().checked_sub(last.len())?);
-    if !equals::<ANY_CASE>(start, first) || !equals::<ANY_CASE>(end, last) {
-        return None;
-    }
-    for part in middle.iter().filter(|part| !part.is_empty()) {
-        let found = rest.windows(part.len()).position(|window| equals::<ANY_CASE>(window, part))?;
-        rest = &rest[found + part.len()..];
-    }
-    Some(())
 }
 
 /// Matches a value if any of them does.
 enum Patterns {
-    One(Glob),
-    Many { exact: Option<Box<ByName<()>>>, globs: Box<[Glob]> },
+    Exact(Known),
+    Prefix(Known),
+    List(Box<PatternList>),
+}
+
+struct PatternList {
+    exact: Option<ByName<()>>,
+    globs: Box<[Glob]>,
 }
 
 impl Patterns {
     fn new(patterns: Vec<String>) -> Self {
         if let [pattern] = &*patterns {
-            return Self::One(Glob::new(pattern));
+            match pattern.split_once('*') {
+                None => return Self::Exact(Known::new(pattern)),
+                Some((prefix, "")) => return Self::Prefix(Known::new(prefix)),
+                Some(_) => {}
+            }
         }
-        let (exact, mut globs): (Vec<_>, Vec<_>) =
-            patterns.iter().partition(|pattern| !pattern.contains('*'));
-        let exact = if exact.len() > FEW_PATTERNS {
-            Some(Box::new(exact.into_iter().map(|text| (text, ())).collect()))
-        } else {
-            globs.extend(exact);
-            None
-        };
-        Self::Many { exact, globs: globs.into_iter().map(|pattern| Glob::new(pattern)).collect() }
+        let (globs, exact): (Vec<_>, Vec<_>) = patterns.iter().partition(|pattern| pattern.contains('*'));
+        Self::List(Box::new(PatternList {
+            exact: (!exact.is_empty()).then(|| exact.into_iter().map(|text| (text, ())).collect()),
+            globs: globs
+                .into_iter()
+                .map(|pattern| Glob(pattern.split('*').map(Known::new).collect()))
+                .collect(),
+        }))
     }
 
     #[inline(always)]
     fn matches<const ANY_CASE: bool>(&self, value: &[u8]) -> bool {
-        #[inline(never)]
-        fn any<const ANY_CASE: bool>(exact: Option<&ByName<()>>, globs: &[Glob], value: &[u8]) -> bool {
-            exact.is_some_and(|exact| exact.get::<ANY_CASE>(value).is_some())
-                || globs.iter().any(|glob| glob.matches::<ANY_CASE>(value))
-        }
         match self {
-            Self::One(glob) => glob.matches::<ANY_CASE>(value),
-            Self::Many { exact, globs } => any::<ANY_CASE>(exact.as_deref(), globs, value),
+            Self::Exact(text) => text.is::<ANY_CASE>(value),
+            Self::Prefix(text) => text.starts::<ANY_CASE>(value),
+            Self::List(list) => list.matches::<ANY_CASE>(value),
         }
+    }
+}
+
+impl PatternList {
+    #[inline(never)]
+    fn matches<const ANY_CASE: bool>(&self, value: &[u8]) -> bool {
+        self.exact.as_ref().is_some_and(|exact| exact.get::<ANY_CASE>(value).is_some())
+            || self.globs.iter().any(|glob| glob.matches::<ANY_CASE>(value))
     }
 }
 
@@ -155,69 +144,76 @@ enum Accepted {
 struct Test {
     dimension: Dimension,
     accepted: Accepted,
-    /// The clauses of a condition lie end to end, to spare a pointer to each.
-    ends_clause: bool,
 }
 
 impl Test {
+    fn new((name, patterns): (&Name, &Vec<String>), book: &RuleBook) -> Self {
+        let dimension = Dimension::new(name, book);
+        let accepted = match dimension.kind {
+            DimensionType::Ip { .. } => Accepted::Networks(networks(patterns).into()),
+            kind => Accepted::Text(Patterns::new(text_patterns(patterns, kind))),
+        };
+        Self { dimension, accepted }
+    }
+
+    fn holds(&self, dimensions: Dimensions) -> bool {
+        match &self.accepted {
+            Accepted::Text(patterns) => {
+                self.dimension.read(dimensions, |value| patterns.matches::<false>(value)) == Some(true)
+            }
+            Accepted::Networks(networks) => {
+                self.dimension.find(dimensions).and_then(parse_address).is_some_and(|address| {
+                    let before = &networks[..networks.partition_point(|network| network.addr() <= address)];
+                    before.last().is_some_and(|network| network.contains(&address))
+                })
+            }
+        }
+    }
+}
+
+enum CompiledCondition {
+    /// By far the most common: one dimension has one value.
+    Equals {
+        name: Known,
+        value: Known,
+    },
+    Clauses(Box<[Box<[Test]>]>),
+}
+
+impl CompiledCondition {
+    fn new(condition: &Condition, book: &RuleBook) -> Option<Self> {
+        let clauses =
+            condition.iter().map(|clause| clause.iter().map(|test| Test::new(test, book)).collect());
+        let clauses: Box<[Box<[Test]>]> = clauses.collect();
+        if let [clause] = &*clauses
+            && let [Test { dimension, accepted: Accepted::Text(Patterns::Exact(value)) }] = &**clause
+            && dimension.kind == DimensionType::Exact
+        {
+            return Some(Self::Equals { name: dimension.name.clone(), value: value.clone() });
+        }
+        (!clauses.is_empty()).then_some(Self::Clauses(clauses))
+    }
+
     #[inline(always)]
     fn holds(&self, dimensions: Dimensions) -> bool {
         #[inline(never)]
-        fn contains(networks: &[IpNet], value: &str) -> bool {
-            parse_address(value).is_some_and(|address| {
-                let before = &networks[..networks.partition_point(|network| network.addr() <= address)];
-                before.last().is_some_and(|network| network.contains(&address))
-            })
+        fn any_holds(clauses: &[Box<[Test]>], dimensions: Dimensions) -> bool {
+            clauses.iter().any(|clause| clause.iter().all(|test| test.holds(dimensions)))
         }
-        match &self.accepted {
-            Accepted::Text(patterns) => {
-                self.dimension.read(
-                    dimensions,
-                    #[inline(always)]
-                    |value| patterns.matches::<false>(value),
-                ) == Some(true)
+        match self {
+            Self::Equals { name, value } => {
+                matches!(find(name, dimensions), Some(given) if value.is::<false>(given.as_bytes()))
             }
-            Accepted::Networks(networks) => {
-                self.dimension.find(dimensions).is_some_and(|value| contains(networks, value))
-            }
+            Self::Clauses(clauses) => any_holds(clauses, dimensions),
         }
     }
-}
-
-fn compile_condition(condition: &Condition, book: &RuleBook) -> Box<[Test]> {
-    let tests = condition.iter().flat_map(|clause| {
-        clause.iter().enumerate().map(|(position, (name, patterns))| {
-            let dimension = Dimension::new(name, book);
-            let accepted = match dimension.kind {
-                DimensionType::Ip { .. } => Accepted::Networks(networks(patterns).into()),
-                kind => Accepted::Text(Patterns::new(text_patterns(patterns, kind))),
-            };
-            Test { dimension, accepted, ends_clause: position + 1 == clause.len() }
-        })
-    });
-    tests.collect()
-}
-
-#[inline(always)]
-fn any_clause_holds(tests: &[Test], dimensions: Dimensions) -> bool {
-    let mut holds = true;
-    for test in tests {
-        holds = holds && test.holds(dimensions);
-        if test.ends_clause {
-            if holds {
-                return true;
-            }
-            holds = true;
-        }
-    }
-    false
 }
 
 /// A rule's `api`, `when` and `unless`.
 pub(super) struct Selector {
     api: Option<Patterns>,
-    when: Box<[Test]>,
-    unless: Box<[Test]>,
+    when: Option<CompiledCondition>,
+    unless: Option<CompiledCondition>,
 }
 
 impl Selector {
@@ -225,58 +221,57 @@ impl Selector {
         let api = rule.api.iter().map(|pattern| pattern.to_ascii_lowercase());
         Self {
             api: (!rule.api.is_empty()).then(|| Patterns::new(api.collect())),
-            when: compile_condition(&rule.when, book),
-            unless: compile_condition(&rule.unless, book),
+            when: CompiledCondition::new(&rule.when, book),
+            unless: CompiledCondition::new(&rule.unless, book),
         }
     }
 
     /// The API is matched in any case: many servers route `/LOGIN` as `/login`, and that must not dodge a rule.
     #[inline(always)]
     pub fn selects(&self, api: &str, dimensions: Dimensions) -> bool {
-        if let Some(patterns) = &self.api
-            && !patterns.matches::<true>(api.as_bytes())
-        {
-            return false;
-        }
-        (self.when.is_empty() || any_clause_holds(&self.when, dimensions))
-            && !any_clause_holds(&self.unless, dimensions)
+        !(matches!(&self.api, Some(patterns) if !patterns.matches::<true>(api.as_bytes()))
+            || matches!(&self.when, Some(when) if !when.holds(dimensions))
+            || matches!(&self.unless, Some(unless) if unless.holds(dimensions)))
     }
 }
 
 /// A rule's `per` and `on_missing`.
 pub(super) struct KeyPlan {
     per: Box<[Dimension]>,
+    /// The name of the only dimension, if the request's own bytes can be the key.
+    verbatim: Option<Known>,
     pub on_missing: OnMissing,
 }
 
 impl KeyPlan {
     pub fn new(rule: &Rule, book: &RuleBook) -> Self {
-        Self {
-            per: rule.per.iter().map(|name| Dimension::new(name, book)).collect(),
-            on_missing: rule.on_missing,
-        }
+        let per: Box<[Dimension]> = rule.per.iter().map(|name| Dimension::new(name, book)).collect();
+        let verbatim = match &*per {
+            [Dimension { name, kind: DimensionType::Exact }] => Some(name.clone()),
+            _ => None,
+        };
+        Self { per, verbatim, on_missing: rule.on_missing }
     }
 
-    /// The key's values, or the dimension that the request lacks.
+    /// The key's values, or the place in `per` of a dimension that the request lacks.
     #[inline(always)]
     pub fn values<'a>(
         &self,
         dimensions: Dimensions<'a>,
         scratch: &'a mut Scratch,
-    ) -> Result<&'a [u8], &Name> {
-        match &*self.per {
-            [] => return Ok(&[]),
-            [only] if only.kind == DimensionType::Exact => {
-                if let Some(value) = only.find(dimensions) {
-                    return Ok(value.as_bytes());
-                }
-            }
-            _ => {}
+    ) -> Result<&'a [u8], usize> {
+        if self.per.is_empty() {
+            return Ok(&[]);
+        }
+        if let Some(name) = &self.verbatim
+            && let Some(value) = find(name, dimensions)
+        {
+            return Ok(value.as_bytes());
         }
         self.build(dimensions, scratch)
     }
 
-    fn build<'a>(&self, dimensions: Dimensions, key: &'a mut Scratch) -> Result<&'a [u8], &Name> {
+    fn build<'a>(&self, dimensions: Dimensions, key: &'a mut Scratch) -> Result<&'a [u8], usize> {
         key.clear();
         for (position, dimension) in self.per.iter().enumerate() {
             if position > 0 {
@@ -285,7 +280,7 @@ impl KeyPlan {
             match dimension.find(dimensions).and_then(|value| dimension.kind.append_normal(value, key)) {
                 Some(()) => {}
                 None if self.on_missing == OnMissing::Share => key.push(VALUE_MISSING),
-                None => return Err(&dimension.name),
+                None => return Err(position),
             }
         }
         Ok(key)

@@ -1,32 +1,32 @@
 //! The listed tenants, compiled against a [`Program`].
 
-use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
-use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use imbl::ordmap::DiffItem;
 
 use super::LimitSource;
 use super::program::{Layer, Program, worlds};
 use super::select::Dimension;
-use super::text::equals;
+use super::text::{Known, TextHasher};
 use crate::dimension::Scratch;
-use crate::{DimensionType, KeyValues, RuleBook, Staged, TENANT_DIMENSION, Tenant};
+use crate::{DimensionType, RuleBook, Staged, TENANT_DIMENSION, Tenant};
 
 /// A change copies one shard and shares the others.
 const SHARDS: usize = 64;
 /// No template has this number, so it leaves a rule's own limit.
 pub(super) const NO_TEMPLATE: u32 = u32::MAX;
 
+/// One cache line: with many tenants, fetching it is most of the cost of matching.
 #[derive(Clone)]
+#[repr(align(64))]
 pub(super) struct Listing {
     /// The normal form of the tenant's name.
-    key: KeyValues,
+    key: Known,
     /// The template's number in each world. `None` where the tenant is not listed.
     pub templates: [Option<u32>; 2],
     /// Sorted by the entry's number.
-    overrides: Option<Arc<[(u32, Layer)]>>,
+    overrides: Option<Arc<Vec<(u32, Layer)>>>,
 }
 
 impl Listing {
@@ -47,11 +47,7 @@ impl Listing {
             }
         }
         overrides.sort_by_key(|(number, _)| *number);
-        Self {
-            key: KeyValues::from_slice(key),
-            templates,
-            overrides: (!overrides.is_empty()).then(|| overrides.into()),
-        }
+        Self { key: Known::new(key), templates, overrides: (!overrides.is_empty()).then(|| overrides.into()) }
     }
 
     fn overridden(&self) -> impl Iterator<Item = usize> {
@@ -68,7 +64,7 @@ impl Listing {
 #[derive(Clone)]
 pub(super) struct Tenants {
     /// Seeded, because tenants may choose their names. Nothing reads the tables in order.
-    hasher: RandomState,
+    hasher: TextHasher,
     shards: [Arc<HashTable<Listing>>; SHARDS],
     kind: DimensionType,
     /// For each entry, how many tenants override it.
@@ -81,7 +77,7 @@ pub(super) struct Tenants {
 impl Tenants {
     pub fn new(book: &RuleBook, program: &Program) -> Self {
         let mut tenants = Self {
-            hasher: RandomState::default(),
+            hasher: TextHasher::random(),
             shards: std::array::from_fn(|_| {
                 Arc::new(HashTable::with_capacity(book.tenants().len() / SHARDS))
             }),
@@ -134,14 +130,15 @@ impl Tenants {
         listing.overridden().for_each(|entry| self.overriding[entry] += 1);
         self.in_shadow += usize::from(staged.shadow.is_some());
         let (shard, hash) = locate(&self.hasher, &key);
-        Arc::make_mut(&mut self.shards[shard])
-            .insert_unique(hash, listing, |it| locate(&self.hasher, &it.key).1);
+        Arc::make_mut(&mut self.shards[shard]).insert_unique(hash, listing, |it| it.key.hash(self.hasher));
     }
 
     fn remove(&mut self, name: &str, staged: &Staged<Tenant>) {
         let Some(key) = self.key_of(name) else { return };
         let (shard, hash) = locate(&self.hasher, &key);
-        if let Ok(found) = Arc::make_mut(&mut self.shards[shard]).find_entry(hash, |it| *it.key == *key) {
+        if let Ok(found) =
+            Arc::make_mut(&mut self.shards[shard]).find_entry(hash, |it| it.key.is::<false>(&key))
+        {
             found.remove().0.overridden().for_each(|entry| self.overriding[entry] -= 1);
             self.in_shadow -= usize::from(staged.shadow.is_some());
         }
@@ -150,7 +147,11 @@ impl Tenants {
     #[inline(always)]
     pub fn get(&self, key: &[u8]) -> Option<&Listing> {
         let (shard, hash) = locate(&self.hasher, key);
-        self.shards[shard].find(hash, |listing| equals::<false>(key, &listing.key))
+        self.shards[shard].find(
+            hash,
+            #[inline(always)]
+            |listing| listing.key.is::<false>(key),
+        )
     }
 
     #[inline(always)]
@@ -165,9 +166,7 @@ impl Tenants {
 
 /// The shard comes from the middle of the hash, since the table uses both ends.
 #[inline(always)]
-fn locate(hasher: &RandomState, key: &[u8]) -> (usize, u64) {
-    let mut hasher = hasher.build_hasher();
-    hasher.write(key);
-    let hash = hasher.finish();
+fn locate(hasher: &TextHasher, key: &[u8]) -> (usize, u64) {
+    let hash = hasher.hash(key);
     ((hash >> 32) as usize % SHARDS, hash)
 }

@@ -52,6 +52,21 @@ fn the_example_rules_give_each_tenant_its_limit() {
 }
 
 #[test]
+fn each_of_many_templates_gives_its_own_limit() {
+    let limit_of = |n: u32| (!n.is_multiple_of(3)).then_some(n + 1);
+    let limits = |n| limit_of(n).map(|count| format!("r: {count}/s")).unwrap_or_default();
+    let templates: String =
+        (0..400).map(|n| format!("- {{name: t{n}, limits: {{{}}}}}\n", limits(n))).collect();
+    let text =
+        format!("rules: [{{name: r, service: directory, per: tenant, limit: 1/s}}]\ntemplates:\n{templates}");
+    let matcher = Matcher::new(&book(&text), "r1", 0);
+    for n in 0..400 {
+        let found = counts(&matcher, "", &[("tenant", "new"), ("template", &format!("t{n}"))]);
+        assert_eq!(found, format!("r={}", limit_of(n).unwrap_or(1)));
+    }
+}
+
+#[test]
 fn a_lowered_template_runs_in_shadow_for_its_tenants_only() {
     let mut book = book(DIRECTORY);
     let enforced = book.templates()["standard"].enforced.clone();
