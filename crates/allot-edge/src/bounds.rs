@@ -68,3 +68,7 @@ pub const LEAVE_WITHIN: Duration = Duration::from_secs(1);
 
 /// How far the coarse clock can lag. Tokens this close to expiry are checked against the precise one.
 pub const COARSE_CLOCK_LAG: Duration = Duration::from_millis(10);
+
+/// An edge logs what shadow versions would have throttled at most this often, and for this many of them.
+pub const LOG_SHADOW_EVERY: Duration = Duration::from_secs(10);
+pub const MAX_SHADOW_LOG_LINES: usize = 10;

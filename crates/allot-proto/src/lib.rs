@@ -4,6 +4,7 @@ mod admin;
 mod error;
 mod lease;
 mod rules;
+mod usage;
 
 pub use admin::USER_METADATA;
 pub use error::{DecodeError, required};

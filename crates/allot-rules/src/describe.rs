@@ -87,7 +87,8 @@ fn any_of(items: impl ExactSizeIterator<Item = String>) -> String {
     listed.join(" or ")
 }
 
-fn grouped(number: u64) -> String {
+/// With commas between the thousands.
+pub fn grouped(number: u64) -> String {
     if number < 1000 {
         number.to_string()
     } else {

@@ -18,7 +18,7 @@ mod together;
 mod validate;
 
 pub use book::{Cursor, RuleBook, RuleVersion, Staged, Update, UpdatePage};
-pub use describe::{describe, describe_limit};
+pub use describe::{describe, describe_limit, grouped};
 pub use emergency::{EmergencyOverride, Factor, OverrideAction, OverrideId};
 pub use invalid::{Invalid, suggestion};
 pub use key::{BucketKey, KeySpace, KeyValues, RuleId, VALUE_MISSING, VALUE_SEPARATOR};

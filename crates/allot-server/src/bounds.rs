@@ -61,3 +61,33 @@ pub const SWEEP_ROUND: Duration = Duration::from_secs(16);
 
 /// How long a stopping node lets calls finish.
 pub const STOP_GRACE: Duration = Duration::from_secs(1);
+
+/// How long a stopping leader waits for its last rollup of usage to commit.
+pub const LAST_ROLLUP_WITHIN: Duration = Duration::from_millis(500);
+
+/// How long a node waits for the leader to answer a question about usage, before it answers from its own replica.
+pub const LEADER_READS_USAGE_WITHIN: Duration = Duration::from_secs(3);
+
+/// The longest name of a release, in an edge's report.
+pub const MAX_EDGE_VERSION_BYTES: usize = 64;
+
+/// How long after an edge went silent it is listed, and counts as a gap in the record.
+pub const SILENT_EDGE_SHOWN_MS: u64 = 3_600_000;
+
+/// Edges in one answer.
+pub const MAX_LISTED_EDGES: usize = 1000;
+
+/// The time that `GetUsage` covers by default.
+pub const DEFAULT_USAGE_WINDOW_MS: u64 = 60_000;
+
+/// Keys for each rule, rules with a series, and points in a series, in one answer.
+pub const MAX_TOP_KEYS: u32 = 1000;
+pub const MAX_SERIES: u32 = 100;
+pub const MAX_SERIES_POINTS: u64 = 200;
+
+/// How far `Why` looks by default: on each side of a given time, and back from now.
+pub const WHY_AROUND_MS: u64 = 300_000;
+pub const WHY_BACK_MS: u64 = 3_600_000;
+
+/// Episodes in one answer.
+pub const MAX_EPISODES: usize = 20;

@@ -5,5 +5,6 @@ pub mod bounds;
 pub mod lease;
 mod node;
 pub mod region;
+pub mod usage;
 
 pub use node::{Config, Node, StartError};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use allot_net::{Address, Clock, Task, Transport, watch};
-use allot_proto::v1::{admin_service_server, lease_service_server};
+use allot_proto::v1::{admin_service_server, lease_service_server, usage_service_server};
 use allot_raft::{Disk, Fault, Group, Host};
 use allot_rules::catalog::{Applied, Catalog, Policy};
 use futures_util::FutureExt;
@@ -15,6 +15,7 @@ use crate::admin::{Admin, Forwarding, Home, Ledger, Propose};
 use crate::bounds::STOP_GRACE;
 use crate::lease::{self, Granter, Leasing};
 use crate::region::{Command, Matching, Region, Reply};
+use crate::usage::Usage;
 
 /// Make one with [`Config::new`], and change the fields that you need.
 #[derive(Clone, Debug)]
@@ -52,6 +53,7 @@ pub enum StartError {
 pub struct Node {
     host: Host<Region>,
     granter: Granter,
+    usage: Arc<Usage>,
     stopping: watch::Sender<bool>,
     server: Task,
     _tasks: Vec<Task>,
@@ -72,6 +74,8 @@ impl Node {
         let group = host.group().clone();
 
         let (granter, granting) = Granter::start(host.clone(), clock.clone(), max_buckets_per_rule);
+        let (usage, rolling_up) =
+            Usage::start(host.clone(), policy.home.clone(), transport.clone(), clock.clone());
         let matching = Arc::new(Matching::new(policy.home.to_string(), catalog.clone(), clock.clone()));
         let (admin, replicating) = Admin::start(Home {
             group: group.clone(),
@@ -88,6 +92,7 @@ impl Node {
             group: group.clone(),
             granter: granter.clone(),
             admin: admin.clone(),
+            usage: usage.clone(),
             matching,
             transport: transport.clone(),
             clock,
@@ -95,18 +100,23 @@ impl Node {
             streams: Arc::default(),
         });
         let (routes, reporting) = with_standard_services(
-            Routes::new(group.peer_service()).add_service(admin.service()).add_service(Forwarding::new(
-                leasing,
-                lease::LEADER_METHODS,
-                group.clone(),
-                transport,
-            )),
+            Routes::new(group.peer_service())
+                .add_service(admin.service())
+                .add_service(usage.clone().service())
+                .add_service(Forwarding::new(leasing, lease::LEADER_METHODS, group.clone(), transport)),
             &group,
         );
         let mut stopped = stopping.subscribe();
         let stopped = async move { _ = stopped.wait_for(|stopping| *stopping).await };
         let server = allot_net::spawn(listener.serve(routes.prepare(), stopped, STOP_GRACE));
-        Ok(Self { host, granter, stopping, server, _tasks: vec![granting, replicating, reporting] })
+        Ok(Self {
+            host,
+            granter,
+            usage,
+            stopping,
+            server,
+            _tasks: vec![granting, rolling_up, replicating, reporting],
+        })
     }
 
     pub fn group(&self) -> &Group {
@@ -129,6 +139,7 @@ impl Node {
 
     /// Hands over leadership, ends the edges' streams, and lets calls finish.
     pub async fn shutdown(self) {
+        self.usage.flush().await;
         self.group().shutdown().await;
         self.stopping.send(true);
         self.server.await;
@@ -154,7 +165,11 @@ fn propose_via_leader(host: Host<Region>) -> Propose<()> {
 
 /// Adds reflection, and health, which the task keeps equal to whether the node is in contact with its group.
 fn with_standard_services(routes: Routes, group: &Group) -> (Routes, Task) {
-    const PUBLIC: [&str; 2] = [lease_service_server::SERVICE_NAME, admin_service_server::SERVICE_NAME];
+    const PUBLIC: [&str; 3] = [
+        usage_service_server::SERVICE_NAME,
+        lease_service_server::SERVICE_NAME,
+        admin_service_server::SERVICE_NAME,
+    ];
     let reflection = || {
         let builder = tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(allot_proto::FILE_DESCRIPTOR_SET)

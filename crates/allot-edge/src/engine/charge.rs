@@ -205,7 +205,11 @@ impl Engine {
                 if !charge.terms.is_peek {
                     let could_pass = obstacle < Obstacle::ZeroLimit;
                     self.charge_wallet(charge, now, |wallet| {
-                        wallet.record_refusal(charge.terms.price, could_pass, now.at)
+                        wallet.record_refusal(charge.terms.price, could_pass, now.at);
+                        wallet.qualify_refusal(
+                            explained.decision.outage && could_pass,
+                            obstacle == Obstacle::CostTooLarge,
+                        );
                     });
                 }
             }

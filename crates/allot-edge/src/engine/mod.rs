@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use allot_lease::{Contact, Moment, Now, OVERFLOW_VALUES, Price, Wallet, seeded_hasher};
 use allot_net::{Clock, thread_slot};
-use allot_rules::{BucketKey, Cursor, KeyValues, MAX_TOKENS, Match, Matcher, RuleBook};
+use allot_rules::{BucketKey, Cursor, KeySpace, KeyValues, MAX_TOKENS, Match, Matcher, RuleBook};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -92,6 +92,7 @@ impl Engine {
             counters: Box::default(),
         };
         engine.set_utc(config.clock.utc_ms() * 1_000_000);
+        engine.counters.note_progress(Some(engine.now().at), 0);
         engine
     }
 
@@ -149,8 +150,12 @@ impl Engine {
     }
 
     pub fn stats(&self) -> Stats {
+        let in_contact = matches!(self.contact(), Contact::Answering { .. });
+        let since_session = self.now().at.since(Moment(self.counters.in_session_at.load(Relaxed)));
         Stats {
-            in_contact: matches!(self.contact(), Contact::Answering { .. }),
+            in_contact,
+            rules_age: if in_contact { Duration::ZERO } else { since_session },
+            usage_backlog: self.counters.usage_backlog.load(Relaxed),
             wallets: self.table.len(),
             rules: self.rules.load().cursor,
             waited: self.counters.waited.load(Relaxed),
@@ -189,7 +194,7 @@ impl Engine {
                 }
             }
             Match::Bucket { .. } => {}
-            Match::Missing { rule } => paid &= rule.space.shadow,
+            Match::Missing { .. } => paid = false,
             Match::Skipped { rule } => skipped += u64::from(!rule.space.shadow),
         });
         if !paid {
@@ -204,7 +209,11 @@ impl Engine {
     pub fn begin(&self, requests: &[Request<'_>], purpose: Purpose, may_wait: bool) -> Check {
         let (table, now) = (self.table.pin(), self.now());
         let mut charges = Charges::new();
-        if let Some(rule) = self.resolve(requests, |cost| cost, &table, now, &mut charges) {
+        let missing = self.resolve(requests, |cost| cost, &table, now, &mut charges);
+        if let Some((space, _)) = missing.as_ref().filter(|_| !requests.iter().all(|request| request.peek)) {
+            self.counters.count_missing(*space);
+        }
+        if let Some((KeySpace { shadow: false, .. }, rule)) = missing {
             let refusal = Some(Refusal { rule, reason: Reason::MissingDimension, retry_after: None });
             return Check::Decided(Explained {
                 decision: Decision { refusal, ..Decision::default() },
@@ -251,7 +260,8 @@ impl Engine {
         is_worth_waiting.then(|| self.wait(&charges, Purpose::Report, now))?
     }
 
-    /// Finds each bucket that the requests match. Returns a rule that refuses them for a missing dimension.
+    /// Finds each bucket that the requests match. Returns a rule that refuses them for a missing dimension,
+    /// or failing that one in shadow that would.
     fn resolve<'g, Cost: Copy + Default + Ord>(
         &self,
         requests: &[Request<'_, Cost>],
@@ -259,7 +269,7 @@ impl Engine {
         table: &'g Pinned<'_>,
         now: Now,
         charges: &mut Charges<'g>,
-    ) -> Option<smol_str::SmolStr> {
+    ) -> Option<(KeySpace, smol_str::SmolStr)> {
         let (rules, mut missing) = (self.rules.load(), None);
         for (position, request) in requests.iter().enumerate() {
             let earlier = charges.len();
@@ -278,7 +288,9 @@ impl Engine {
                     }
                     charges.push(Charge { entry, terms });
                 }
-                Match::Missing { rule } if !rule.space.shadow => missing = Some(name_of(rule)),
+                Match::Missing { rule } if !rule.space.shadow || missing.is_none() => {
+                    missing = Some((rule.space, name_of(rule)))
+                }
                 Match::Skipped { rule } if !rule.space.shadow => {
                     _ = self.counters.skipped.fetch_add(1, Relaxed)
                 }

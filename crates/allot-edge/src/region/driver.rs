@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use super::batching::{Draft, InFlight};
 use super::idle::IdleWallets;
 use super::link::{Event, Session};
+use super::usage::Reporter;
 use super::waiters::{Ticket, Waiters, charges_of};
 use crate::Explained;
 use crate::bounds::{LEAVE_WITHIN, MAX_BATCH_ITEMS, MAX_BATCHES_IN_FLIGHT, STALLED_AFTER};
@@ -35,6 +36,7 @@ pub struct Driver {
     batches_drafted: u64,
     heartbeat_at: Moment,
     leave_by: Option<Moment>,
+    usage: Reporter,
 }
 
 impl Driver {
@@ -52,6 +54,7 @@ impl Driver {
             batches_drafted: 0,
             heartbeat_at: Moment::default(),
             leave_by: None,
+            usage: Reporter::default(),
         }
     }
 
@@ -60,7 +63,7 @@ impl Driver {
         loop {
             let now = engine.now();
             self.step(now);
-            if self.leave_by.is_some_and(|by| by <= now.at || self.has_left(now.at)) {
+            if self.leave_by.is_some_and(|by| by <= now.at || self.has_left(now)) {
                 return;
             }
             let wake_at = self.next_deadline(now.at);
@@ -100,6 +103,7 @@ impl Driver {
             self.end_session(now);
         }
         self.send_batch(now);
+        self.usage.step(&self.engine, self.session.as_ref(), now);
         self.idle.sweep(&self.engine, now);
     }
 
@@ -227,7 +231,7 @@ impl Driver {
                 return false;
             }
             state.look_at = Moment::NEVER;
-            state.wallet.take_tally();
+            self.usage.take_tally(&self.engine, entry.key, &mut state.wallet, now);
             if state.wallet.awaits_answer() {
                 return false;
             }
@@ -259,6 +263,7 @@ impl Driver {
         match event {
             Event::Reply(reply) => self.handle_reply(&reply, now),
             Event::Recall(key) => self.with_wallet(&key, now, Wallet::handle_recall),
+            Event::Receipt(receipt) => self.usage.handle_receipt(receipt),
             Event::Session(next) => {
                 if self.session.take().is_some() {
                     self.end_session(now);
@@ -266,6 +271,7 @@ impl Driver {
                 if let Some(session) = next {
                     self.engine.set_answering(self.leave_by.is_none().then_some(session.edges));
                     self.session = Some(session);
+                    self.usage.begin_session();
                     self.heartbeat_at = now.at;
                     // Until the new leader hears of a wallet, it keeps that wallet's share aside.
                     self.with_active_wallets(now, Wallet::report_if_known);
@@ -313,7 +319,11 @@ impl Driver {
         let table = engine.pin();
         for ((key, sent), answer) in batch.reports.iter().zip(&reply.answers) {
             if let Some(found) = table.get_key_value(&KeyRef::from(key)) {
-                engine.update(found.into(), now, |state| state.wallet.handle_answer(answer, *sent, now));
+                engine.update(found.into(), now, |state| {
+                    state.wallet.handle_answer(answer, *sent, now);
+                    // A wallet that keeps asking is never looked at.
+                    self.usage.take_tally(&engine, key, &mut state.wallet, now);
+                });
             }
         }
         for (&ticket, outcome) in batch.askers.iter().zip(&reply.outcomes) {
@@ -347,10 +357,23 @@ impl Driver {
         self.stop_waiting(now);
     }
 
-    fn has_left(&mut self, now: Moment) -> bool {
+    fn has_left(&mut self, now: Now) -> bool {
         self.collect_mail();
-        let is_due = self.looks.peek().is_some_and(|Reverse((at, _))| *at <= now);
-        self.session.is_none() || (self.in_flight.is_empty() && !is_due)
+        let is_due = self.looks.peek().is_some_and(|Reverse((at, _))| *at <= now.at);
+        if self.in_flight.is_empty() && !is_due && !self.usage.is_finished() {
+            let table = self.engine.pin();
+            for found in
+                self.looks.iter().filter_map(|Reverse((_, key))| table.get_key_value(&KeyRef::from(key)))
+            {
+                let entry = Entry::from(found);
+                self.engine.update(entry, now, |state| {
+                    self.usage.take_tally(&self.engine, entry.key, &mut state.wallet, now)
+                });
+            }
+            self.usage.finish(&self.engine, now);
+            self.usage.step(&self.engine, self.session.as_ref(), now);
+        }
+        self.session.is_none() || (self.usage.is_finished() && self.usage.is_delivered())
     }
 }
 

@@ -22,6 +22,7 @@ pub enum Event {
     Session(Option<Session>),
     Reply(Reply),
     Recall(BucketKey),
+    Receipt(allot_usage::Receipt),
 }
 
 /// The way to a leader that is granting.
@@ -38,6 +39,10 @@ impl Session {
         let message = edge_message::Message::Batch(v1::Batch::encode_from(self.number, batch));
         // If the stream has ended, the link is about to say so.
         _ = self.outbound.send(v1::EdgeMessage { message: Some(message) });
+    }
+
+    pub fn send_usage(&self, report: v1::UsageReport) {
+        _ = self.outbound.send(v1::EdgeMessage { message: Some(edge_message::Message::Usage(report)) });
     }
 
     /// Has the link try another node.
@@ -146,6 +151,7 @@ impl Link {
                 Some(node_message::Message::Recall(recall)) => {
                     Event::Recall(allot_proto::bucket_key(recall.key)?)
                 }
+                Some(node_message::Message::Receipt(receipt)) => Event::Receipt(receipt.into()),
                 Some(node_message::Message::Session(session)) => {
                     in_session = session.number != 0;
                     if in_session {

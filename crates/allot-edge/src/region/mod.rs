@@ -12,6 +12,7 @@ mod idle;
 mod link;
 mod rule_sync;
 mod saved_rules;
+mod usage;
 mod waiters;
 
 use std::sync::Arc;

@@ -76,8 +76,13 @@ pub enum Denial {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     /// Negative for a moment if a request that was counted is then refused by another rule.
-    pub admitted: i64,
+    pub admitted: i32,
     pub throttled: u32,
+    /// Of the throttled: by `on_outage`, and for costing more than the bucket can hold.
+    pub cut_off: u32,
+    pub cost_too_large: u32,
+    /// What all of them cost.
+    pub tokens: i64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -245,7 +250,8 @@ impl Wallet {
     }
 
     fn count(&mut self, requests: i64, tokens: i64, now: Moment) {
-        self.tally.admitted += requests;
+        self.tally.admitted = self.tally.admitted.saturating_add(requests as i32);
+        self.tally.tokens = self.tally.tokens.saturating_add(tokens);
         self.demand.count(requests, tokens, now);
     }
 
@@ -327,12 +333,19 @@ impl Wallet {
     /// One that no refill `could_pass` is not demand at all.
     pub fn record_refusal(&mut self, price: Price, could_pass: bool, now: Moment) {
         self.tally.throttled = self.tally.throttled.saturating_add(1);
+        self.tally.tokens = self.tally.tokens.saturating_add_unsigned(price.needs);
         if !could_pass {
             return;
         }
         self.demand.count(1, price.needs as i64, now);
         (self.refusing, self.refused_at) = (true, Some(now));
         self.is_low |= self.dry.is_some_and(|dry| now < dry.paced_until);
+    }
+
+    /// Says more of the refusal that was just recorded.
+    pub fn qualify_refusal(&mut self, is_cut_off: bool, is_cost_too_large: bool) {
+        self.tally.cut_off = self.tally.cut_off.saturating_add(is_cut_off.into());
+        self.tally.cost_too_large = self.tally.cost_too_large.saturating_add(is_cost_too_large.into());
     }
 
     /// Counts a hit on a shadow bucket, for the ledger to judge.

@@ -219,7 +219,8 @@ pub struct Change {
 }
 
 impl Change {
-    pub(super) fn update(&self) -> Update {
+    /// What it does to a book.
+    pub fn update(&self) -> Update {
         let (name, state) = (self.subject.name.clone(), &self.state);
         match self.subject.kind {
             Kind::Dimension => {

@@ -24,6 +24,7 @@ use tonic::Status;
 pub use self::buckets::Ledger;
 pub use self::forward::Forwarding;
 pub use self::principal::Principal;
+pub(crate) use self::view::{timestamp, utc_ms};
 use crate::bounds::{LEADER_WAIT, MAX_ADMIN_REQUEST_BYTES};
 
 /// Puts a command in the log.

@@ -30,28 +30,32 @@ impl Leasing {
         let wanted = request.tokens.clamp(1, MAX_TOKENS);
         let dimensions: Vec<_> = request.dimensions.iter().map(|(name, value)| (&**name, &**value)).collect();
         let (mut charges, mut rules, mut refused) = (Vec::new(), Vec::new(), None);
+        let mut missing = None;
         let matcher = self.matching.current().await;
         matcher.visit(&request.service, &request.api, &dimensions, |found| match found {
             Match::Bucket { rule, limit, values } => {
                 let cost =
                     rule.unit.as_deref().map_or(1, |unit| request.costs.get(unit).copied().unwrap_or(0));
                 if !rule.space.shadow && cost.max(1) > limit.limit.burst {
-                    refused = Some(refusal(
-                        &rule.name,
-                        if limit.limit.count == 0 { "limit" } else { "cost_too_large" },
-                    ));
+                    refused = Some(charges.len());
                 }
                 let key = BucketKey { space: rule.space, values: KeyValues::from_slice(values) };
                 charges.push(Charge { key, limit: limit.limit, cost });
                 rules.push(rule);
             }
-            Match::Missing { rule } if !rule.space.shadow => {
-                refused = Some(refusal(&rule.name, "missing_dimension"))
-            }
+            Match::Missing { rule } if !rule.space.shadow || missing.is_none() => missing = Some(rule),
             Match::Missing { .. } | Match::Skipped { .. } => {}
         });
-        if let Some(refusal) = refused {
-            return Ok(refusal);
+        if let Some(rule) = missing {
+            self.usage.count_missing(rule);
+            if !rule.space.shadow {
+                return Ok(refusal(&rule.name, "missing_dimension"));
+            }
+        }
+        if let Some(position) = refused {
+            self.usage.count_refusal(rules[position], &charges[position]);
+            let reason = if charges[position].limit.count == 0 { "limit" } else { "cost_too_large" };
+            return Ok(refusal(&rules[position].name, reason));
         }
         if charges.is_empty() {
             // Not for long, since a rule may come.
@@ -62,7 +66,8 @@ impl Leasing {
                 ..v1::AcquireResponse::default()
             });
         }
-        let acquired = self.granter.acquire(charges, wanted).await?;
+        let acquired = self.granter.acquire(charges.clone(), wanted).await?;
+        self.usage.count_acquired(&rules, &charges, &acquired);
         let ceil_ms = |wait: Duration| wait.as_nanos().div_ceil(1_000_000) as u64;
         Ok(v1::AcquireResponse {
             granted: acquired.granted,

@@ -38,6 +38,7 @@ pub struct Leasing {
     pub group: Group,
     pub granter: Granter,
     pub admin: Arc<Admin>,
+    pub usage: Arc<crate::usage::Usage>,
     pub matching: Arc<Matching>,
     pub transport: Transport,
     pub clock: Clock,

@@ -25,17 +25,18 @@ async fn send(outbox: &Outbox, message: Message) -> Result<(), Status> {
     outbox.send(Ok(v1::NodeMessage { message: Some(message) })).await.map_err(|_| edge_left())
 }
 
-async fn next_batch(inbound: &mut Inbound) -> Result<v1::Batch, Status> {
-    match inbound.message().await?.ok_or_else(edge_left)?.message {
-        Some(edge_message::Message::Batch(batch)) => Ok(batch),
-        _ => Err(Status::invalid_argument("after its Hello, a lease stream carries only batches")),
-    }
+async fn next_message(inbound: &mut Inbound) -> Result<edge_message::Message, Status> {
+    let message = inbound.message().await?.ok_or_else(edge_left)?.message;
+    let message = message.filter(|message| !matches!(message, edge_message::Message::Hello(_)));
+    message.ok_or_else(|| {
+        Status::invalid_argument("after its Hello, a lease stream carries only batches and usage")
+    })
 }
 
 /// Drops batches, which belong to no session, until the stream ends.
 async fn discard(inbound: &mut Inbound) -> Status {
     loop {
-        if let Err(status) = next_batch(inbound).await {
+        if let Err(status) = next_message(inbound).await {
             return status;
         }
     }
@@ -134,8 +135,8 @@ impl Leasing {
                     let unread = allot_net::timeout(SILENCE, send(outbox, message)).await;
                     unread.map_err(|_| Status::deadline_exceeded("the edge does not read its stream"))??;
                 }
-                batch = next_batch(inbound) => {
-                    upstream.send(batch?).await?;
+                message = next_message(inbound) => {
+                    upstream.send(message?).await?;
                     heard_at = self.clock.now();
                 }
                 () = &mut silence, if in_session => {

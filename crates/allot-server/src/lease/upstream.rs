@@ -16,12 +16,15 @@ use tonic::{Status, Streaming};
 use super::Leasing;
 use super::granter::{Attachment, Output};
 use crate::bounds::{HELLO_WITHIN, MAX_UNREAD_MESSAGES, REATTACH_AFTER};
+use crate::usage::Inlet;
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each stream")]
 pub(super) enum Upstream {
     Local {
         attachment: Attachment,
         recalls: VecDeque<BucketKey>,
+        usage: Inlet,
+        receipt: Option<v1::UsageReceipt>,
     },
     Relay {
         outbound: mpsc::Sender<v1::EdgeMessage>,
@@ -46,7 +49,8 @@ impl Upstream {
                 Ok(Leadership { is_leading: true, .. }) => {
                     let attachment =
                         leasing.granter.attach(EdgeId(hello.edge_id), hello.name.clone(), hello.stream).await;
-                    return Self::Local { attachment, recalls: VecDeque::new() };
+                    let usage = leasing.usage.inlet(EdgeId(hello.edge_id), &hello.name);
+                    return Self::Local { attachment, recalls: VecDeque::new(), usage, receipt: None };
                 }
                 Ok(Leadership { leader: Some(leader), .. }) => {
                     let relay =
@@ -73,13 +77,17 @@ impl Upstream {
     }
 
     /// Waits while the leader is behind, which slows the edge down.
-    pub async fn send(&mut self, batch: v1::Batch) -> Result<(), Status> {
-        match self {
-            Self::Local { attachment, .. } => attachment.send(batch.session, batch.try_into()?).await,
-            Self::Relay { outbound, .. } => {
-                _ = outbound
-                    .send(v1::EdgeMessage { message: Some(edge_message::Message::Batch(batch)) })
-                    .await;
+    pub async fn send(&mut self, message: edge_message::Message) -> Result<(), Status> {
+        match (self, message) {
+            (Self::Local { attachment, .. }, edge_message::Message::Batch(batch)) => {
+                attachment.send(batch.session, batch.try_into()?).await
+            }
+            (Self::Local { usage, receipt, .. }, edge_message::Message::Usage(report)) => {
+                *receipt = Some(usage.receive(report)?)
+            }
+            (Self::Local { .. }, edge_message::Message::Hello(_)) => {}
+            (Self::Relay { outbound, .. }, message) => {
+                _ = outbound.send(v1::EdgeMessage { message: Some(message) }).await
             }
         }
         Ok(())
@@ -88,7 +96,10 @@ impl Upstream {
     /// `None` once the way to the leader is gone. Safe to cancel.
     pub async fn receive(&mut self) -> Result<Option<Message>, Status> {
         match self {
-            Self::Local { attachment, recalls } => loop {
+            Self::Local { attachment, recalls, receipt, .. } => loop {
+                if let Some(receipt) = receipt.take() {
+                    return Ok(Some(Message::Receipt(receipt)));
+                }
                 if let Some(key) = recalls.pop_front() {
                     return Ok(Some(Message::Recall(v1::Recall { key: Some((&key).into()) })));
                 }

@@ -1,4 +1,4 @@
-//! What a region replicates: the catalog of rules, and the ledger's buckets.
+//! What a region replicates: the catalog of rules, the ledger's buckets, and the record of usage.
 
 mod buckets;
 mod matching;
@@ -17,6 +17,7 @@ pub use self::matching::Matching;
 pub enum Command {
     Catalog(catalog::Command),
     Ledger(LedgerEntry),
+    Usage(allot_usage::Entry),
 }
 
 #[derive(Debug)]
@@ -35,18 +36,28 @@ pub enum Chunk {
 pub struct Region {
     pub catalog: Catalog,
     pub buckets: BucketStore,
+    pub usage: allot_usage::History,
     /// Tells this node's services of each change to the catalog.
     published: watch::Sender<Catalog>,
 }
 
 impl Region {
     pub fn new(published: watch::Sender<Catalog>, clock: Clock) -> Self {
-        Self { catalog: Catalog::default(), buckets: BucketStore::new(clock), published }
+        Self {
+            catalog: Catalog::default(),
+            buckets: BucketStore::new(clock),
+            usage: Default::default(),
+            published,
+        }
     }
 
     fn execute(&mut self, command: Command, context: Context) -> Reply {
         match command {
             Command::Catalog(command) => Reply::Catalog(self.catalog.apply(command)),
+            Command::Usage(entry) => {
+                self.usage.apply(entry);
+                Reply::Stored
+            }
             Command::Ledger(entry) => {
                 self.buckets.apply(entry, context.replayed);
                 Reply::Stored
@@ -73,6 +84,7 @@ impl StateMachine for Region {
     fn snapshot(&self) -> Box<dyn Iterator<Item = Chunk> + Send> {
         let commands =
             self.catalog.replay().map(Command::Catalog).chain(self.buckets.replay().map(Command::Ledger));
+        let commands = commands.chain(self.usage.replay().map(Command::Usage));
         Box::new(commands.map(Chunk::Command).chain(once(Chunk::End)))
     }
 
