@@ -45,3 +45,9 @@ pub const ERRAND_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The part of the leader lease that is not used, to allow for clocks that run at different rates.
 pub const LEASE_DRIFT_MARGIN: f64 = 0.1;
+
+/// Members of one group: seven voters, and one that is taking another's place.
+pub const MAX_MEMBERS: usize = 8;
+
+/// How long one request to add a member waits for it to catch up.
+pub const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(100);

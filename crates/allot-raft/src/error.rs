@@ -81,7 +81,7 @@ pub enum Fault {
     )]
     Disowned { node: NodeId },
 
-    #[error("Raft stopped: {0}")]
+    #[error("an internal fault: {0}")]
     Internal(String),
 }
 

@@ -12,6 +12,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod backup;
 pub mod bounds;
 pub mod codec;
 mod config;
@@ -21,6 +22,7 @@ mod error;
 mod group;
 mod host;
 mod machine;
+pub mod offline;
 mod peer;
 mod replica;
 mod runtime;

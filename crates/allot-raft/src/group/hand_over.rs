@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use futures_util::future::BoxFuture;
-use openraft::ServerState;
 
 use super::{Group, Leadership};
 use crate::types::Metrics;
@@ -13,16 +12,11 @@ impl Group {
     /// Makes `to` the leader, or else the follower that is furthest along. Only the leader can.
     pub fn transfer_leadership(&self, to: Option<NodeId>) -> BoxFuture<'_, Result<NodeId, Error>> {
         Box::pin(async move {
-            let (term, successor) = {
-                let metrics = self.0.metrics.borrow();
-                if metrics.state != ServerState::Leader {
-                    return Err(Error::NotLeader(self.0.leadership.borrow().leader.clone()));
-                }
-                if to == Some(self.node()) {
-                    return Ok(self.node());
-                }
-                (metrics.current_term, self.choose_successor(&metrics, to)?)
-            };
+            let metrics = self.metrics_as_leader()?;
+            if to == Some(self.node()) {
+                return Ok(self.node());
+            }
+            let (term, successor) = (metrics.current_term, self.choose_successor(&metrics, to)?);
             // The successor does not wait for the leader lease to run out.
             self.0.surrendered_term.fetch_max(term, SeqCst);
             self.raft().trigger().transfer_leader(successor).await.map_err(|_| Error::Stopped)?;

@@ -30,6 +30,13 @@ pub struct Leadership {
     pub caught_up: bool,
 }
 
+impl Leadership {
+    /// Whether the node is fit to be sent clients.
+    pub fn is_ready(&self) -> bool {
+        self.in_contact && self.caught_up
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leader {
     pub id: NodeId,

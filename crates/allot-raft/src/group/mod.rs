@@ -5,16 +5,20 @@ mod errands;
 mod founding;
 mod hand_over;
 mod leadership;
+mod members;
 mod proposals;
 mod status;
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
 use allot_net::{Task, Transport, watch};
+use bytes::Bytes;
 pub(crate) use errands::Errand;
 use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
 pub use leadership::{Leader, Leadership};
 use openraft::errors::{Fatal, RaftError};
 use parking_lot::Mutex;
@@ -26,7 +30,7 @@ use crate::peer::{self, Client, PeerService, Peers};
 use crate::replica::Replica;
 use crate::store::{Applier, Store};
 use crate::types::{Metrics, Raft};
-use crate::{Config, Disk, Fault, NodeId};
+use crate::{Config, Disk, Fault, NodeId, backup};
 
 /// Leadership, membership and status, as one node sees them. Cheap to clone. The node runs until
 /// [`shutdown`](Self::shutdown), or until the last clone is dropped.
@@ -36,6 +40,7 @@ pub struct Group(Arc<Shared>);
 struct Shared {
     raft: Raft,
     store: Store,
+    replica: Arc<dyn Replica>,
     peers: Peers,
     metrics: watch::Receiver<Metrics>,
     applied: watch::Receiver<u64>,
@@ -46,7 +51,7 @@ struct Shared {
     surrendered_term: AtomicU64,
     /// A connection to the leader of a term, for errands.
     leader_client: Mutex<Option<(u64, Client)>>,
-    _tasks: [Task; 4],
+    _tasks: [Task; 5],
 }
 
 impl Group {
@@ -61,7 +66,7 @@ impl Group {
             let started = Instant::now();
             let store = Store::open(disk, &config.cluster, config.node, replica.format()).await?;
             let peers = Peers { config: Arc::new(config), transport, machine_format: replica.format() };
-            let applier = Applier::new(store.clone(), replica);
+            let applier = Applier::new(store.clone(), replica.clone());
             let applied = applier.applied();
             let settings = Arc::new(peers.config.for_openraft());
             let raft =
@@ -75,11 +80,17 @@ impl Group {
                 allot_net::sleep_until(started + peers.config.timing.election_max).await;
             }
             raft.run();
-            Ok(Self::assemble(raft, store, peers, applied))
+            Ok(Self::assemble(raft, store, replica, peers, applied))
         })
     }
 
-    fn assemble(raft: Raft, store: Store, peers: Peers, applied: watch::Receiver<u64>) -> Self {
+    fn assemble(
+        raft: Raft,
+        store: Store,
+        replica: Arc<dyn Replica>,
+        peers: Peers,
+        applied: watch::Receiver<u64>,
+    ) -> Self {
         let (proposals, queue) = mpsc::unbounded_channel();
         let (leadership_sender, leadership) = watch::channel(Leadership::default());
         let fault = watch::Sender::new(None);
@@ -100,11 +111,13 @@ impl Group {
                 applied.clone(),
             )),
             allot_net::spawn(founding),
+            allot_net::spawn(members::finish_interrupted_changes(raft.clone(), leadership.clone())),
         ];
         Self(Arc::new(Shared {
             metrics: raft.metrics(),
             raft,
             store,
+            replica,
             peers,
             applied,
             leadership,
@@ -136,6 +149,13 @@ impl Group {
     /// The index of the last entry applied. It changes after the replica has.
     pub fn applied(&self) -> watch::Receiver<u64> {
         self.0.applied.clone()
+    }
+
+    /// A backup of this node's replica as it is now, piece by piece. Writes go on meanwhile.
+    pub fn backup(&self) -> BoxStream<'static, io::Result<Bytes>> {
+        let (index, term) = (*self.0.applied.borrow(), self.0.metrics.borrow().current_term);
+        let summary = backup::Summary { cluster: self.config().cluster.clone(), index, term };
+        backup::write(self.0.replica.format(), &summary, self.0.replica.snapshot())
     }
 
     /// Waits until the node stops by itself. It then takes no further part, and its process should exit.

@@ -63,4 +63,10 @@ impl Store {
         let images = Images::load(journal.clone()).await?;
         Ok(Self { identity, journal, log, images })
     }
+
+    pub async fn renew_disk_id(&mut self) -> std::io::Result<DiskId> {
+        self.identity.disk = allot_net::random_u64();
+        self.journal.write(vec![Record::Identity.put(&self.identity)]).await?;
+        Ok(self.identity.disk)
+    }
 }
