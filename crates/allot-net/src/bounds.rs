@@ -5,6 +5,9 @@ use std::time::Duration;
 /// How long resolving, connecting and any handshake may take together.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// How long a server waits for a client to finish the TLS handshake.
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// A client pings a connection that has been silent for this long.
 pub const CLIENT_PING_INTERVAL: Duration = Duration::from_secs(2);
 

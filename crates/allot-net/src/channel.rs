@@ -74,9 +74,10 @@ impl Channel {
 
     async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, Status> {
         let mut uri = std::mem::take(request.uri_mut()).into_parts();
-        uri.scheme = Some(Scheme::HTTP);
+        uri.scheme = Some(if self.0.transport.is_encrypted() { Scheme::HTTPS } else { Scheme::HTTP });
         uri.authority = Some(self.0.authority.clone());
         *request.uri_mut() = Uri::from_parts(uri).map_err(|error| Status::internal(error.to_string()))?;
+        self.0.transport.add_token(request.headers_mut());
         let mut sender = self.connection().await?;
         sender.send_request(request).await.map_err(|error| self.lost(&error))
     }

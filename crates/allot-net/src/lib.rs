@@ -7,6 +7,7 @@
 
 mod address;
 pub mod bounds;
+pub mod browser;
 mod channel;
 mod clock;
 mod deadline;
@@ -25,10 +26,10 @@ pub use channel::Channel;
 pub use clock::Clock;
 #[cfg(madsim)]
 pub use platform::{ClockFaults, Link, Network};
-pub use platform::{JoinError, JoinHandle, Sleep, thread_slot};
+pub use platform::{Duplex, JoinError, JoinHandle, Sleep, Socket, thread_slot};
 pub use random::{Rng, random_fraction, random_u64};
 pub use retry::{Backoff, RetryBudget};
 pub use server::{Listener, Peer};
 pub use task::{Task, run_blocking, spawn, spawn_detached, yield_now};
 pub use time::{TimedOut, Timeout, sleep, sleep_until, timeout, timeout_at};
-pub use transport::Transport;
+pub use transport::{Encryption, InvalidToken, Transport};

@@ -19,13 +19,17 @@ use tower::{Service, ServiceExt};
 use crate::deadline::grpc_timeout;
 use crate::hyper_runtime::HyperRuntime;
 use crate::platform::{Acceptor, Socket};
-use crate::{Address, bounds, watch};
+use crate::{Address, Encryption, bounds, watch};
 
 /// Who sent a request. Every request that a [`Listener`] serves has one in its extensions.
 #[derive(Clone, Debug)]
 pub struct Peer {
     /// `None` on a Unix socket.
     pub address: Option<SocketAddr>,
+    /// The URIs in the certificate that the client proved to be its own, if it showed one.
+    pub certificate_uris: Option<Arc<[String]>>,
+    /// It connected without encryption to a TCP port that only this machine can reach.
+    pub is_plain_loopback: bool,
 }
 
 /// A bound socket, made by [`Transport::listen`](crate::Transport::listen).
@@ -33,12 +37,13 @@ pub struct Peer {
 pub struct Listener {
     acceptor: Acceptor,
     address: Address,
+    encryption: Option<Arc<dyn Encryption>>,
 }
 
 impl Listener {
-    pub(crate) async fn bind(address: &Address) -> io::Result<Self> {
+    pub(crate) async fn bind(address: &Address, encryption: Option<Arc<dyn Encryption>>) -> io::Result<Self> {
         let (acceptor, address) = Acceptor::bind(address).await?;
-        Ok(Self { acceptor, address })
+        Ok(Self { acceptor, address, encryption })
     }
 
     /// The address that was bound, with the port that the system chose for port 0.
@@ -62,10 +67,13 @@ impl Listener {
             let service = service;
             while let Ok(slot) = slots.clone().acquire_owned().await {
                 let (socket, address) = self.accept().await;
-                let connection =
-                    serve_connection(socket, Peer { address }, service.clone(), draining.subscribe());
+                let (handshake, service, draining) =
+                    (self.handshake(socket, address), service.clone(), draining.subscribe());
                 crate::spawn_detached(async move {
-                    connection.await;
+                    match handshake.await {
+                        Ok((socket, peer)) => serve_connection(socket, peer, service, draining).await,
+                        Err(error) => tracing::debug!(?address, %error, "a handshake failed"),
+                    }
                     drop(slot);
                 });
             }
@@ -79,6 +87,24 @@ impl Listener {
         draining.send(());
         if crate::timeout(grace, slots.acquire_many(bounds::MAX_CONNECTIONS)).await.is_err() {
             tracing::debug!(address = %self.address, "closing connections that outlasted the shutdown");
+        }
+    }
+
+    fn handshake(
+        &self,
+        socket: Socket,
+        address: Option<SocketAddr>,
+    ) -> impl Future<Output = io::Result<(Socket, Peer)>> + use<> {
+        let encryption = self.encryption.clone();
+        let is_plain_loopback = encryption.is_none() && address.is_some() && self.address.is_loopback();
+        async move {
+            let (socket, certificate_uris) = match encryption {
+                None => (socket, None),
+                Some(encryption) => crate::timeout(bounds::HANDSHAKE_TIMEOUT, encryption.accept(socket))
+                    .await
+                    .map_err(io::Error::other)??,
+            };
+            Ok((socket, Peer { address, certificate_uris, is_plain_loopback }))
         }
     }
 

@@ -14,8 +14,9 @@ mod simulation;
 #[cfg(madsim)]
 pub use {network::*, simulation::*};
 
-pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+/// A stream of bytes in both directions.
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 /// A connected socket of any kind.
-pub(crate) type Socket = Box<dyn Duplex>;
+pub type Socket = Box<dyn Duplex>;
