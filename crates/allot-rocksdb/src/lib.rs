@@ -48,18 +48,26 @@ impl RocksDisk {
     /// Opens the directory, and creates it for the current user alone if it is missing. This blocks.
     pub fn open(directory: &Path) -> Result<Self, OpenError> {
         let inaccessible = |cause| OpenError::Inaccessible { directory: directory.to_owned(), cause };
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(inaccessible)?;
-        // RocksDB has a lock too, but rotates the running node's log file before it finds that out.
-        let lock = File::create(directory.join("lock")).map_err(inaccessible)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => OpenError::InUse(directory.to_owned()),
-            TryLockError::Error(cause) => inaccessible(cause),
-        })?;
+        let lock = lock(directory)?;
         let db = DB::open(&options(), directory.join("raft"))
             .map_err(|cause| OpenError::Unreadable { directory: directory.to_owned(), cause })?;
         // RocksDB syncs its own directory, but not that directory's name.
         File::open(directory).and_then(|directory| directory.sync_all()).map_err(inaccessible)?;
         Ok(Self(Arc::new(Database { db, _lock: lock })))
+    }
+}
+
+/// Keeps other processes out of a data directory while the file is open.
+///
+/// RocksDB has a lock too, but rotates the running node's log file before it finds that out.
+pub fn lock(directory: &Path) -> Result<File, OpenError> {
+    let inaccessible = |cause| OpenError::Inaccessible { directory: directory.to_owned(), cause };
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(inaccessible)?;
+    let lock = File::create(directory.join("lock")).map_err(inaccessible)?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => Err(OpenError::InUse(directory.to_owned())),
+        Err(TryLockError::Error(cause)) => Err(inaccessible(cause)),
     }
 }
 

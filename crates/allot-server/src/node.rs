@@ -1,19 +1,27 @@
 //! A region's node: its Raft host and its services, wired together.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use allot_net::{Address, Clock, Task, Transport, watch};
 use allot_proto::v1::{admin_service_server, lease_service_server, usage_service_server};
+use allot_net::{Address, Clock, Listener, Task, Transport, watch};
+use allot_proto::v1::{admin_service_server, cluster_service_server, lease_service_server};
 use allot_raft::{Disk, Fault, Group, Host};
 use allot_rules::catalog::{Applied, Catalog, Policy};
+use axum::Router;
 use futures_util::FutureExt;
+use futures_util::future::{OptionFuture, Shared, join_all, try_join_all};
 use parking_lot::RwLockReadGuard;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 
+use crate::access::Access;
 use crate::admin::{Admin, Forwarding, Home, Ledger, Propose};
 use crate::bounds::STOP_GRACE;
+use crate::cluster::{self, Cluster};
 use crate::lease::{self, Granter, Leasing};
+use crate::probes;
 use crate::region::{Command, Matching, Region, Reply};
 use crate::usage::Usage;
 
@@ -24,6 +32,9 @@ pub struct Config {
     pub raft: allot_raft::Config,
     /// Where to serve gRPC: to edges, admins and the other nodes.
     pub grpc: Address,
+    /// Where to serve probes and everything else that is not gRPC.
+    pub http: Option<Address>,
+    pub access: Access,
     pub policy: Policy,
     pub max_buckets_per_rule: usize,
     pub transport: Transport,
@@ -35,6 +46,8 @@ impl Config {
             policy: Policy::new(&raft.cluster),
             raft,
             grpc,
+            http: None,
+            access: Access::default(),
             max_buckets_per_rule: allot_lease::bounds::DEFAULT_MAX_BUCKETS_PER_RULE,
             transport: Transport::plaintext(),
         }
@@ -43,8 +56,8 @@ impl Config {
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("cannot listen on {address}: {cause}")]
-    Listen { address: Address, cause: std::io::Error },
+    #[error(transparent)]
+    Listen(#[from] std::io::Error),
     #[error(transparent)]
     Raft(#[from] Fault),
 }
@@ -54,17 +67,21 @@ pub struct Node {
     host: Host<Region>,
     granter: Granter,
     usage: Arc<Usage>,
+    /// Readiness drops first, while the node still serves.
+    draining: watch::Sender<bool>,
     stopping: watch::Sender<bool>,
-    server: Task,
-    _tasks: Vec<Task>,
+    servers: Vec<Task>,
+    /// Ends if one of the node's own tasks panics.
+    panicked: Shared<Task>,
 }
 
 impl Node {
     /// Returns once the node is listening. It does not wait for a leader.
     pub async fn start(config: Config, disk: Arc<dyn Disk>, clock: Clock) -> Result<Self, StartError> {
-        let Config { raft, grpc, policy, max_buckets_per_rule, transport } = config;
-        let listener =
-            transport.listen(&grpc).await.map_err(|cause| StartError::Listen { address: grpc, cause })?;
+        let Config { raft, grpc, http, access, policy, max_buckets_per_rule, transport } = config;
+        let listener = transport.listen(&grpc).await?;
+        let http_listener =
+            OptionFuture::from(http.as_ref().map(|http| transport.listen(http))).await.transpose()?;
         let (published, catalog) = watch::channel(Catalog::default());
         let new_region = {
             let clock = clock.clone();
@@ -117,6 +134,25 @@ impl Node {
             server,
             _tasks: vec![granting, rolling_up, replicating, reporting],
         })
+        let cluster = cluster_service_server::ClusterServiceServer::new(Cluster(group.clone()));
+        let routes = Routes::new(group.peer_service())
+            .add_service(admin.service())
+            .add_service(Forwarding::new(cluster, cluster::LEADER_METHODS, group.clone(), transport.clone()))
+            .add_service(Forwarding::new(leasing, lease::LEADER_METHODS, group.clone(), transport));
+        let (routes, reporting) = with_standard_services(routes, &group);
+        let draining = watch::Sender::new(false);
+        let grpc_router = access.guard(routes.prepare().into_axum_router());
+        let http_router = access.guard(probes::router(group.leadership(), draining.subscribe()));
+
+        let serve = |listener: Listener, router: Router| {
+            let mut stopping = stopping.subscribe();
+            let stopped = async move { _ = stopping.wait_for(|stopping| *stopping).await };
+            allot_net::spawn(listener.serve(router.with_state(()), stopped, STOP_GRACE))
+        };
+        let mut servers = vec![serve(listener, grpc_router)];
+        servers.extend(http_listener.map(|listener| serve(listener, http_router)));
+        let panicked = allot_net::spawn(until_one_panics(vec![granting, replicating, reporting])).shared();
+        Ok(Self { host, granter, draining, stopping, servers, panicked })
     }
 
     pub fn group(&self) -> &Group {
@@ -134,15 +170,27 @@ impl Node {
 
     /// Waits until the node stops by itself, as on a failed disk.
     pub async fn stopped(&self) -> Fault {
-        self.group().stopped().await
+        tokio::select! {
+            biased;
+            fault = self.group().stopped() => fault,
+            () = self.panicked.clone() => Fault::Internal("a task panicked, which is a bug".to_owned()),
+        }
     }
 
     /// Hands over leadership, ends the edges' streams, and lets calls finish.
     pub async fn shutdown(self) {
         self.usage.flush().await;
+        self.draining.send(true);
         self.group().shutdown().await;
         self.stopping.send(true);
-        self.server.await;
+        join_all(self.servers).await;
+    }
+}
+
+/// A node that lacks one of its tasks could go on leading, and yet do nothing.
+async fn until_one_panics(tasks: Vec<Task>) {
+    if try_join_all(tasks.into_iter().map(|task| AssertUnwindSafe(task).catch_unwind())).await.is_ok() {
+        std::future::pending().await
     }
 }
 
@@ -169,6 +217,9 @@ fn with_standard_services(routes: Routes, group: &Group) -> (Routes, Task) {
         usage_service_server::SERVICE_NAME,
         lease_service_server::SERVICE_NAME,
         admin_service_server::SERVICE_NAME,
+        lease_service_server::SERVICE_NAME,
+        admin_service_server::SERVICE_NAME,
+        cluster_service_server::SERVICE_NAME,
     ];
     let reflection = || {
         let builder = tonic_reflection::server::Builder::configure()
@@ -181,8 +232,7 @@ fn with_standard_services(routes: Routes, group: &Group) -> (Routes, Task) {
     let mut leadership = group.leadership();
     let reporting = allot_net::spawn(async move {
         loop {
-            let now = leadership.borrow_and_update().clone();
-            let is_serving = now.in_contact && now.caught_up;
+            let is_serving = leadership.borrow_and_update().is_ready();
             let status = if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing };
             for name in PUBLIC.into_iter().chain([""]) {
                 reporter.set_service_status(name, status).await;

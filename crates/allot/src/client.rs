@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use allot_net::{Address, Backoff, Channel, Transport};
+use allot_net::{Address, Backoff, Channel};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tonic::{Code, Request, Response, Status};
 
 use crate::args;
+use crate::security::Credentials;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -16,12 +17,21 @@ pub struct NodeArgs {
     /// The gRPC host:port of any node, or several with commas
     #[arg(long, global = true, env = "ALLOT_ADDR", value_delimiter = ',', default_value = DEV_NODES)]
     pub addr: Vec<Address>,
-    /// The author to record [default: the login name]
+    /// The author to record, where nodes have no authentication [default: the login name]
     #[arg(long, global = true, env = "ALLOT_USER")]
     pub user: Option<String>,
     /// How long to keep trying while no node answers or there is no leader
     #[arg(long, global = true, value_parser = args::duration, default_value = "10s")]
     pub timeout: Duration,
+    #[command(flatten)]
+    pub credentials: Credentials,
+}
+
+impl NodeArgs {
+    /// For nodes that this process has just started, with no authentication.
+    pub fn loopback(addr: Vec<Address>) -> Self {
+        Self { addr, user: None, timeout: CALL_TIMEOUT, credentials: Credentials::default() }
+    }
 }
 
 /// Where `allot dev` listens by default.
@@ -51,15 +61,15 @@ impl fmt::Display for CallError {
 impl std::error::Error for CallError {}
 
 impl Client {
-    pub fn new(NodeArgs { addr, user, timeout }: NodeArgs) -> Self {
-        let transport = Transport::plaintext();
+    pub fn new(NodeArgs { addr, user, timeout, credentials }: NodeArgs) -> anyhow::Result<Self> {
+        let transport = credentials.transport()?;
         let login = || ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
-        Self {
+        Ok(Self {
             channels: addr.into_iter().map(|address| transport.channel(address)).collect(),
             preferred: AtomicUsize::new(0),
             user: utf8_percent_encode(&user.or_else(login).unwrap_or_default(), NON_ALPHANUMERIC).to_string(),
             patience: timeout,
-        }
+        })
     }
 
     /// What a suggested command needs in order to reach the same nodes.
@@ -101,7 +111,8 @@ impl Client {
             reached |= failures.iter().any(|failure| !failure.starts_with("cannot connect"));
             if !reached || started.elapsed() >= self.patience {
                 failures.dedup();
-                let advice = "check --addr or ALLOT_ADDR, and that the nodes are running";
+                let advice =
+                    "check --addr or ALLOT_ADDR, that the nodes are running, and --tls-ca if they use TLS";
                 return Err(CallError(Status::unavailable(format!("{}; {advice}", failures.join("; ")))));
             }
             backoff.wait().await;

@@ -9,6 +9,7 @@ use allot_sidecar::Sidecar;
 
 use crate::args;
 use crate::logging::LogArgs;
+use crate::security::Credentials;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,6 +35,8 @@ pub struct Args {
     #[arg(long, value_parser = args::duration, value_name = "TIME", default_value = "2s")]
     drain: Duration,
     #[command(flatten)]
+    credentials: Credentials,
+    #[command(flatten)]
     log: LogArgs,
 }
 
@@ -42,8 +45,9 @@ impl Args {
         self.log.install();
         let stop = crate::stop::requested()?;
         let mut config = Config::new(self.addr);
-        let grpc = listen(&config.transport, &self.grpc, "gRPC").await?;
-        let http = listen(&config.transport, &self.http, "HTTP").await?;
+        config.transport = self.credentials.transport()?;
+        let grpc = listen(&self.grpc, "gRPC").await?;
+        let http = listen(&self.http, "HTTP").await?;
         config.name =
             self.name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into());
         config.state_dir = self.data_dir;
@@ -53,14 +57,13 @@ impl Args {
     }
 }
 
-async fn listen(
-    transport: &Transport,
-    addresses: &[Address],
-    protocol: &str,
-) -> anyhow::Result<Vec<Listener>> {
+async fn listen(addresses: &[Address], protocol: &str) -> anyhow::Result<Vec<Listener>> {
     let mut listeners = Vec::new();
     for address in addresses {
-        let listener = transport.listen(address).await?;
+        let listener = Transport::plaintext().listen(address).await?;
+        if !address.is_loopback() {
+            tracing::warn!(%address, "a sidecar has no authentication: whoever reaches this can spend and refund tokens");
+        }
         tracing::info!(address = %listener.address(), "serving {protocol}");
         listeners.push(listener);
     }

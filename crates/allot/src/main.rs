@@ -9,10 +9,15 @@ mod admin;
 mod args;
 mod check;
 mod client;
+mod cluster;
+mod dev;
 mod edge;
 mod load;
 mod logging;
+mod security;
+mod serve;
 mod stop;
+mod yaml;
 
 use std::process::ExitCode;
 
@@ -39,8 +44,18 @@ enum Command {
     Check(check::Args),
     /// Send checks at a steady rate, and report what was admitted
     Load(load::Args),
+    /// Start a region with sidecars on this machine, to try things
+    Dev(dev::Dev),
+    /// Run one node of a region
+    Serve(serve::Serve),
     #[command(flatten)]
     Admin(admin::Command),
+    /// Look at a region's nodes; add, remove, back up and restore them
+    Cluster(cluster::Cluster),
+    /// Make certificates for nodes, edges and people
+    Cert(security::cert::Cert),
+    /// Make and revoke bearer tokens
+    Token(security::token::Token),
 }
 
 #[tokio::main]
@@ -50,7 +65,12 @@ async fn main() -> ExitCode {
         Command::Edge(args) => args.run().await,
         Command::Check(args) => args.run(output).await,
         Command::Load(args) => args.run(output).await,
+        Command::Dev(dev) => dev.run(output).await,
+        Command::Serve(serve) => serve.run(output).await,
         Command::Admin(command) => command.run(output).await,
+        Command::Cluster(cluster) => cluster.run(output).await,
+        Command::Cert(cert) => cert.run(output),
+        Command::Token(token) => token.run(output),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -60,6 +60,7 @@ impl Route {
         if request.headers_mut().insert(FORWARDED, HeaderValue::from_static("1")).is_some() {
             return Err(moved());
         }
+        crate::access::vouch(&mut request);
         let channel = {
             let mut channel = self.channel.lock();
             channel.take_if(|channel| *channel.address() != leader);

@@ -5,7 +5,6 @@ mod buckets;
 mod feed;
 mod forward;
 mod overrides;
-mod principal;
 mod reads;
 mod refusal;
 mod service;
@@ -25,6 +24,7 @@ pub use self::buckets::Ledger;
 pub use self::forward::Forwarding;
 pub use self::principal::Principal;
 pub(crate) use self::view::{timestamp, utc_ms};
+use crate::access::Principal;
 use crate::bounds::{LEADER_WAIT, MAX_ADMIN_REQUEST_BYTES};
 
 /// Puts a command in the log.

@@ -2,12 +2,13 @@
 
 use allot_net::run_blocking;
 use allot_proto::v1::{self, promote_request::Target};
-use allot_rules::catalog::{Action, Applied, Mutation, Plan, Request, Step, TenantEdit};
+use allot_rules::catalog::{Action, Applied, Mutation, Plan, Request, Step, TenantEdit, Version};
 use allot_rules::{Definitions, LimitSpec, Name};
 use tonic::Status;
 
 use super::view::{self, View};
 use super::{Admin, Principal, refusal};
+use crate::access::Role;
 
 pub type Parsed<M> = Result<(Option<v1::WriteOptions>, M), Status>;
 
@@ -20,6 +21,21 @@ impl Principal {
             optional(idempotency_key).unwrap_or_else(|| format!("{:016x}", allot_net::random_u64()).into());
         (Request { author: self.name, reason, idempotency_key, expected_revision, mutation }, dry_run)
     }
+
+    /// An owner may change a rule only if it is for one of its services, both before and after.
+    fn check_may_take(&self, step: &Step) -> Result<(), Status> {
+        let is_own =
+            |version: &Version| version.definition.as_rule().is_some_and(|rule| self.owns(&rule.service));
+        if self.has(Role::Admin)
+            || step.state_before().versions().chain(step.change.state.versions()).all(is_own)
+        {
+            return Ok(());
+        }
+        Err(Status::permission_denied(format!(
+            "{:?} may change only the rules of the services {:?}, and this changes {}; nothing was changed",
+            self.name, self.services, step.change.subject
+        )))
+    }
 }
 
 impl Admin {
@@ -30,7 +46,7 @@ impl Admin {
         parse: fn(Q) -> Parsed<Mutation>,
     ) -> Result<v1::ChangeResult, Status> {
         let (options, mutation) = run_blocking(move || parse(message)).await?;
-        let (request, dry_run) = principal.request(options, mutation);
+        let (request, dry_run) = principal.clone().request(options, mutation);
         let _turn = if dry_run { None } else { Some(self.turn.lock().await) };
 
         let view = self.view(self.current().await?);
@@ -40,10 +56,11 @@ impl Admin {
                 true => catalog.preview(&request, policy, *now_utc_ms),
                 false => catalog.plan(&request, policy, *now_utc_ms),
             };
-            plan.map(|plan| (view.result(&plan, dry_run), plan))
+            let plan = plan.map_err(refusal::status)?;
+            plan.steps.iter().try_for_each(|step| principal.check_may_take(step))?;
+            Ok::<_, Status>((view.result(&plan, dry_run), plan))
         })
-        .await
-        .map_err(refusal::status)?;
+        .await?;
 
         let logged = if dry_run { Ok(()) } else { self.log(&plan).await };
         run_blocking(move || drop(plan)).await;

@@ -25,6 +25,7 @@ use allot_proto::v1::{self, Kind};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
+pub use self::rule_file::RuleFiles;
 use crate::client::{Client, NodeArgs};
 use crate::output::Format;
 
@@ -72,21 +73,21 @@ struct Session {
 
 impl Command {
     pub async fn run(self, format: Format) -> Result<()> {
-        let session = |nodes| Session { client: Client::new(nodes), format };
+        let session = |nodes| Client::new(nodes).map(|client| Session { client, format });
         match self {
             Self::Validate(validate) => validate.run(format),
-            Self::Apply(Connected { args, nodes }) => args.run(&session(nodes)).await,
-            Self::Export(Connected { args, nodes }) => args.run(&session(nodes)).await,
-            Self::Rule(Connected { args, nodes }) => args.command.run(&session(nodes), Kind::Rule).await,
+            Self::Apply(Connected { args, nodes }) => args.run(&session(nodes)?).await,
+            Self::Export(Connected { args, nodes }) => args.run(&session(nodes)?).await,
+            Self::Rule(Connected { args, nodes }) => args.command.run(&session(nodes)?, Kind::Rule).await,
             Self::Template(Connected { args, nodes }) => {
-                args.command.run(&session(nodes), Kind::Template).await
+                args.command.run(&session(nodes)?, Kind::Template).await
             }
-            Self::Tenant(Connected { args, nodes }) => args.command.run(&session(nodes)).await,
+            Self::Tenant(Connected { args, nodes }) => args.command.run(&session(nodes)?).await,
             Self::Dimension(Connected { args, nodes }) => {
-                args.command.run(&session(nodes), Kind::Dimension).await
+                args.command.run(&session(nodes)?, Kind::Dimension).await
             }
-            Self::Bucket(Connected { args, nodes }) => args.command.run(&session(nodes)).await,
-            Self::Override(Connected { args, nodes }) => args.command.run(&session(nodes)).await,
+            Self::Bucket(Connected { args, nodes }) => args.command.run(&session(nodes)?).await,
+            Self::Override(Connected { args, nodes }) => args.command.run(&session(nodes)?).await,
         }
     }
 }
@@ -96,7 +97,7 @@ pub async fn apply_enforced(nodes: NodeArgs, file: &Path, reason: &str) -> Resul
     let write = WriteArgs { reason: Some(reason.to_owned()), ..WriteArgs::default() };
     let apply =
         apply::Apply { file: vec![file.to_owned()], source: None, prune: false, enforce: true, write };
-    apply.send(&Client::new(nodes)).await
+    apply.send(&Client::new(nodes)?).await
 }
 
 #[derive(Args, Default)]

@@ -1,0 +1,6 @@
+//! The `allot` command as users run it: real processes, sockets and disks.
+
+mod dev;
+mod failures;
+mod harness;
+mod operations;
