@@ -3,10 +3,10 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use allot_net::{Address, Clock, Task, Transport, watch};
-use allot_proto::v1::{admin_service_server, lease_service_server, usage_service_server};
 use allot_net::{Address, Clock, Listener, Task, Transport, watch};
-use allot_proto::v1::{admin_service_server, cluster_service_server, lease_service_server};
+use allot_proto::v1::{
+    admin_service_server, cluster_service_server, lease_service_server, usage_service_server,
+};
 use allot_raft::{Disk, Fault, Group, Host};
 use allot_rules::catalog::{Applied, Catalog, Policy};
 use axum::Router;
@@ -116,27 +116,10 @@ impl Node {
             stopping: stopping.subscribe(),
             streams: Arc::default(),
         });
-        let (routes, reporting) = with_standard_services(
-            Routes::new(group.peer_service())
-                .add_service(admin.service())
-                .add_service(usage.clone().service())
-                .add_service(Forwarding::new(leasing, lease::LEADER_METHODS, group.clone(), transport)),
-            &group,
-        );
-        let mut stopped = stopping.subscribe();
-        let stopped = async move { _ = stopped.wait_for(|stopping| *stopping).await };
-        let server = allot_net::spawn(listener.serve(routes.prepare(), stopped, STOP_GRACE));
-        Ok(Self {
-            host,
-            granter,
-            usage,
-            stopping,
-            server,
-            _tasks: vec![granting, rolling_up, replicating, reporting],
-        })
         let cluster = cluster_service_server::ClusterServiceServer::new(Cluster(group.clone()));
         let routes = Routes::new(group.peer_service())
             .add_service(admin.service())
+            .add_service(usage.clone().service())
             .add_service(Forwarding::new(cluster, cluster::LEADER_METHODS, group.clone(), transport.clone()))
             .add_service(Forwarding::new(leasing, lease::LEADER_METHODS, group.clone(), transport));
         let (routes, reporting) = with_standard_services(routes, &group);
@@ -151,8 +134,9 @@ impl Node {
         };
         let mut servers = vec![serve(listener, grpc_router)];
         servers.extend(http_listener.map(|listener| serve(listener, http_router)));
-        let panicked = allot_net::spawn(until_one_panics(vec![granting, replicating, reporting])).shared();
-        Ok(Self { host, granter, draining, stopping, servers, panicked })
+        let panicked =
+            allot_net::spawn(until_one_panics(vec![granting, rolling_up, replicating, reporting])).shared();
+        Ok(Self { host, granter, usage, draining, stopping, servers, panicked })
     }
 
     pub fn group(&self) -> &Group {
@@ -179,8 +163,8 @@ impl Node {
 
     /// Hands over leadership, ends the edges' streams, and lets calls finish.
     pub async fn shutdown(self) {
-        self.usage.flush().await;
         self.draining.send(true);
+        self.usage.flush().await;
         self.group().shutdown().await;
         self.stopping.send(true);
         join_all(self.servers).await;
@@ -213,10 +197,8 @@ fn propose_via_leader(host: Host<Region>) -> Propose<()> {
 
 /// Adds reflection, and health, which the task keeps equal to whether the node is in contact with its group.
 fn with_standard_services(routes: Routes, group: &Group) -> (Routes, Task) {
-    const PUBLIC: [&str; 3] = [
+    const PUBLIC: [&str; 4] = [
         usage_service_server::SERVICE_NAME,
-        lease_service_server::SERVICE_NAME,
-        admin_service_server::SERVICE_NAME,
         lease_service_server::SERVICE_NAME,
         admin_service_server::SERVICE_NAME,
         cluster_service_server::SERVICE_NAME,

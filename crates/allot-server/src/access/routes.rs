@@ -13,6 +13,8 @@ pub enum Audience {
 use Audience::{Public, Roles};
 
 const READERS: Audience = Roles(&[Viewer, Owner, OnCall, Admin]);
+/// For what a node asks another in its own name.
+const READERS_AND_PEERS: Audience = Roles(&[Viewer, Owner, OnCall, Admin, Peer]);
 /// The handler also checks that an owner changes only the rules of its own services.
 const RULE_WRITERS: Audience = Roles(&[Owner, Admin]);
 const RESPONDERS: Audience = Roles(&[OnCall, Admin]);
@@ -46,11 +48,14 @@ const ROUTES: &[(&str, Audience)] = &[
     ("/allot.v1.AdminService/ListOverrides", READERS),
     ("/allot.v1.AdminService/GetBucket", READERS),
     ("/allot.v1.AdminService/ResetBucket", RESPONDERS),
-    ("/allot.v1.ClusterService/GetStatus", Roles(&[Viewer, Owner, OnCall, Admin, Peer])),
+    ("/allot.v1.ClusterService/GetStatus", READERS_AND_PEERS),
     ("/allot.v1.ClusterService/AddNode", ADMINS),
     ("/allot.v1.ClusterService/RemoveNode", ADMINS),
     ("/allot.v1.ClusterService/TransferLeader", ADMINS),
     ("/allot.v1.ClusterService/Backup", ADMINS),
+    ("/allot.v1.UsageService/GetUsage", READERS_AND_PEERS),
+    ("/allot.v1.UsageService/Why", READERS_AND_PEERS),
+    ("/allot.v1.UsageService/ListEdges", READERS_AND_PEERS),
     ("/grpc.reflection.v1.ServerReflection/*", Roles(&Role::ALL)),
     ("/grpc.reflection.v1alpha.ServerReflection/*", Roles(&Role::ALL)),
     ("/grpc.health.v1.Health/*", Public),

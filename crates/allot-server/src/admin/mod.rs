@@ -22,7 +22,6 @@ use tonic::Status;
 
 pub use self::buckets::Ledger;
 pub use self::forward::Forwarding;
-pub use self::principal::Principal;
 pub(crate) use self::view::{timestamp, utc_ms};
 use crate::access::Principal;
 use crate::bounds::{LEADER_WAIT, MAX_ADMIN_REQUEST_BYTES};
