@@ -59,6 +59,8 @@ pub struct Injected {
 pub enum Effect {
     /// Took the leader alone out of a group that can elect another.
     LeaderLost,
+    /// Ended an edge that may not have been able to say goodbye.
+    EdgeLost,
     /// Made clocks disagree with UTC.
     ClocksOff,
     Other,
@@ -89,6 +91,10 @@ pub struct History {
     pub checks: Vec<Measure>,
     /// For each expectation that names a rule, by its place in `expect`.
     pub readings: std::collections::BTreeMap<usize, Reading>,
+    /// By call and rule: what the region had charged to the bucket at the end, for fixed windows.
+    pub charged: std::collections::BTreeMap<(u32, String), i64>,
+    /// When the region was read.
+    pub ended: Micros,
     /// A hash of everything above and of every packet sent.
     pub trace: u64,
 }
@@ -100,6 +106,6 @@ pub fn overlap(a: &Range<Micros>, b: &Range<Micros>) -> bool {
 /// What the region said of a bucket once the edges had shut down.
 #[derive(Clone, Copy, Debug, Default, Hash)]
 pub struct Reading {
-    pub used: u64,
-    pub would_throttle: u64,
+    pub used: Option<u64>,
+    pub would_throttle: Option<u64>,
 }

@@ -9,16 +9,22 @@
 
 #![forbid(unsafe_code)]
 
+pub mod batch;
+#[cfg(madsim)]
+mod checkers;
 pub mod disk;
 pub mod fuzz;
 pub mod history;
 pub mod library;
 pub mod oracle;
 pub mod promise;
+pub mod real;
 pub mod report;
 pub mod scenario;
 pub mod traffic;
 pub mod verdict;
+#[cfg(madsim)]
+mod world;
 
 /// The name of the simulated region, which is also the one that `allot dev` starts.
 pub const REGION: &str = "r1";

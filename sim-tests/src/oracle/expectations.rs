@@ -31,8 +31,8 @@ impl Oracle<'_> {
             ("refused", expected.refused, Some(decisions().filter(|it| !it.admitted()).count() as u64)),
             ("outage", expected.outage, Some(decisions().filter(|it| it.outage).count() as u64)),
             ("unanswered", expected.unanswered, Some(unanswered as u64)),
-            ("used", expected.used, reading.map(|reading| reading.used)),
-            ("would_throttle", expected.would_throttle, reading.map(|reading| reading.would_throttle)),
+            ("used", expected.used, reading.and_then(|reading| reading.used)),
+            ("would_throttle", expected.would_throttle, reading.and_then(|reading| reading.would_throttle)),
         ];
 
         let mut unmet = Vec::new();

@@ -5,9 +5,10 @@
 //!                    ─► rules        which buckets each request names
 //!                    ─► reference    what one exact bucket would have decided
 //!                    ─► conditions   which promises apply to each decision
-//!                    ─► overshoot, refusals, waits, expectations ─► measures
+//!                    ─► overshoot, refusals, waits, charges, expectations ─► measures
 //! ```
 
+mod charges;
 mod conditions;
 mod expectations;
 mod overshoot;
@@ -100,6 +101,7 @@ impl<'a> Oracle<'a> {
         measures.extend(self.refusals(&conditions));
         measures.extend(self.waits(&conditions));
         measures.extend(self.expectations());
+        measures.push(self.charges());
         measures
     }
 

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::history::{Call, History, Injected};
 use crate::oracle::{Oracle, Series};
+use crate::promise::Promise;
 use crate::scenario::{Change, Micros, Scenario};
 use crate::verdict::{self, Verdict};
 
@@ -117,6 +118,10 @@ impl Report {
 
     pub fn failures(&self) -> impl Iterator<Item = &Verdict> {
         self.verdicts.iter().filter(|verdict| verdict.status.is_failure())
+    }
+
+    pub fn verdict(&self, promise: Promise) -> Option<&Verdict> {
+        self.verdicts.iter().find(|verdict| verdict.promise == promise)
     }
 
     fn setting(&self) -> String {

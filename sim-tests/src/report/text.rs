@@ -77,7 +77,7 @@ impl Report {
     pub fn to_line(&self) -> String {
         let failures = self.failures().map(|it| format!("{} {}", it.promise.name(), it.shown_figure()));
         printable(&match self.passed {
-            true => format!("ok    {}", self.scenario),
+            true => format!("ok    {} (seed {})", self.scenario, self.seed),
             false => format!(
                 "FAIL  {:40} {}  <- {}",
                 self.scenario,
@@ -114,7 +114,7 @@ impl Summary {
         self.failed.extend((!report.passed).then(|| report.replay.clone()));
         self.simulated_seconds += seconds(report.duration);
         for verdict in &report.verdicts {
-            let (worst, worst_in) = (verdict.clone(), report.scenario.clone());
+            let (worst, worst_in) = (verdict.clone(), format!("{} --seed {}", report.scenario, report.seed));
             let first =
                 Standing { runs: 0, excused: 0, failed: 0, worst: worst.clone(), worst_in: worst_in.clone() };
             let standing = self.promises.entry(verdict.promise).or_insert(first);
@@ -136,5 +136,42 @@ impl Summary {
         });
         let table = table(std::iter::once(header.map(String::from)).chain(rows));
         printable(&format!("{table}\n{} of {} runs passed.\n", self.runs - self.failed.len(), self.runs))
+    }
+}
+
+/// The same requests, simulated and on real processes.
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    /// They admitted the same to within 1% or one request, and the same promises held.
+    pub agree: bool,
+    pub simulated: Report,
+    pub real: Report,
+}
+
+impl Comparison {
+    pub fn new(mut simulated: Report, real: Report) -> Self {
+        simulated.verdicts.retain(|verdict| real.verdict(verdict.promise).is_some());
+        let (admitted, really) = (simulated.requests.admitted, real.requests.admitted);
+        let fail_alike = simulated.failures().map(|it| it.promise).eq(real.failures().map(|it| it.promise));
+        Self { agree: fail_alike && admitted.abs_diff(really) <= (admitted / 100).max(1), simulated, real }
+    }
+
+    pub fn to_text(&self) -> String {
+        let row = |name: &str, cell: &dyn Fn(&Report) -> String| {
+            [name.into(), cell(&self.simulated), cell(&self.real)]
+        };
+        let mut rows = vec![
+            ["", "SIMULATED", "REAL"].map(String::from),
+            row("offered", &|report| report.requests.offered.to_string()),
+            row("admitted", &|report| report.requests.admitted.to_string()),
+            row("by the reference", &|report| report.requests.reference_admitted.to_string()),
+            row("decisions that waited", &|report| report.requests.waited.to_string()),
+            row("outage decisions", &|report| report.requests.outage.to_string()),
+        ];
+        for promise in self.real.verdicts.iter().map(|verdict| verdict.promise) {
+            let shown = |it: &Verdict| format!("{} ({})", it.shown_figure(), it.status.word());
+            rows.push(row(promise.name(), &|report| report.verdict(promise).map(shown).unwrap_or_default()));
+        }
+        format!("{}\nThe two {}.\n", table(rows), if self.agree { "agree" } else { "DISAGREE" })
     }
 }

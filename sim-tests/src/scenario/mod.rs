@@ -40,6 +40,9 @@ pub struct Scenario {
     pub description: String,
     /// How long traffic flows. A healed phase follows.
     pub duration: Time,
+    /// How long the deployment then runs with no traffic.
+    #[serde(default)]
+    pub rest: Time,
     /// UTC when traffic begins, which matters to calendar windows.
     #[serde(default = "default_start")]
     pub start: jiff::Timestamp,
@@ -72,11 +75,21 @@ pub struct Topology {
     /// The mean between any two machines.
     pub round_trip: Time,
     pub disk_sync: Time,
+    pub max_buckets_per_rule: usize,
+    /// For each edge.
+    pub max_wallets: usize,
 }
 
 impl Default for Topology {
     fn default() -> Self {
-        Self { nodes: 3, edges: 2, round_trip: Time(500), disk_sync: Time(200) }
+        Self {
+            nodes: 3,
+            edges: 2,
+            round_trip: Time(500),
+            disk_sync: Time(200),
+            max_buckets_per_rule: allot_lease::bounds::DEFAULT_MAX_BUCKETS_PER_RULE,
+            max_wallets: allot_edge::bounds::DEFAULT_MAX_WALLETS,
+        }
     }
 }
 
@@ -103,7 +116,8 @@ impl Scenario {
     }
 
     fn check(&self) -> Result<()> {
-        let (duration, Topology { nodes, edges, round_trip, disk_sync }) = (self.duration.0, &self.topology);
+        let (duration, Topology { nodes, edges, round_trip, disk_sync, .. }) =
+            (self.duration.0, &self.topology);
         ensure!((1..=MAX_DURATION).contains(&duration), "`duration` must be above zero and at most 24h");
         ensure!(
             (1e9..7e9).contains(&(self.start.as_second() as f64)),
@@ -112,6 +126,7 @@ impl Scenario {
         ensure!((1..=MAX_NODES).contains(nodes), "`nodes` is {nodes}, but must be 1 to {MAX_NODES}");
         ensure!((1..=MAX_EDGES).contains(edges), "`edges` is {edges}, but must be 1 to {MAX_EDGES}");
         ensure!(round_trip.0.max(disk_sync.0) <= SECOND, "`round_trip` and `disk_sync` must be at most 1s");
+        ensure!(self.rest.0 <= MAX_DURATION, "`rest` must be at most 24h");
         ensure!(!self.traffic.is_empty(), "`traffic` is empty, so there would be nothing to judge");
         for (index, stream) in self.traffic.iter().enumerate() {
             stream.check(duration, *edges).with_context(|| format!("traffic entry {}", index + 1))?;

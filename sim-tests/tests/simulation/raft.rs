@@ -1,7 +1,5 @@
 //! The Raft host by itself, on simulated disks: its deadlines, and what survives a power cut.
 
-#![cfg(madsim)]
-
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -1,0 +1,12 @@
+description: A user's refused requests do not spend the organisation's tokens, so each of two users gets five.
+duration: 2s
+rules:
+  rules:
+    - {name: user, service: api, per: [user], limit: 5/min}
+    - {name: organisation, service: api, limit: 10/min}
+traffic:
+  - {name: a, service: api, dimensions: {user: a}, count: 8}
+  - {name: b, service: api, dimensions: {user: b}, count: 5, from: 1s}
+expect:
+  - {traffic: a, admitted: 5}
+  - {traffic: b, admitted: 5}

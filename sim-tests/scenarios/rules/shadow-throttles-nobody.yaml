@@ -1,0 +1,11 @@
+description: A change from 10000/s to 100/s goes to shadow under load, and throttles nobody.
+duration: 12s
+topology: {edges: 4}
+rules:
+  rules: [{name: limit, service: api, limit: 10000/s}]
+traffic:
+  - {service: api, rate: 2000/s}
+timeline:
+  - {at: 4s, shadow: {rules: [{name: limit, service: api, limit: 100/s}]}}
+expect:
+  - {refused: 0}
