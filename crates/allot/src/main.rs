@@ -18,6 +18,7 @@ mod security;
 mod serve;
 mod stop;
 mod yaml;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -48,6 +49,10 @@ enum Command {
     Dev(dev::Dev),
     /// Run one node of a region
     Serve(serve::Serve),
+    /// Say when a caller was throttled, by which limit, and who set it
+    Why(usage::why::Args),
+    /// Watch the rules and keys that are throttled most
+    Top(usage::top::Args),
     #[command(flatten)]
     Admin(admin::Command),
     /// Look at a region's nodes; add, remove, back up and restore them
@@ -67,6 +72,8 @@ async fn main() -> ExitCode {
         Command::Load(args) => args.run(output).await,
         Command::Dev(dev) => dev.run(output).await,
         Command::Serve(serve) => serve.run(output).await,
+        Command::Why(args) => args.run(output).await,
+        Command::Top(args) => args.run(output).await,
         Command::Admin(command) => command.run(output).await,
         Command::Cluster(cluster) => cluster.run(output).await,
         Command::Cert(cert) => cert.run(output),

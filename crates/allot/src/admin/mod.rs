@@ -17,7 +17,7 @@ mod export;
 mod item;
 mod rule_file;
 mod tenant;
-mod text;
+pub mod text;
 
 use std::path::Path;
 
