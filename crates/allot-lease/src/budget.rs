@@ -8,6 +8,7 @@ use crate::bounds::{
     ALLOWANCE_SPAN, CREDIT_PERCENT, ESCROW_PERCENT, EXACT_ESCROW_DIVISOR, LONGEST_INEXACT_PERIOD,
 };
 use crate::calendar::SECOND_NS;
+use crate::global::RegionShare;
 use crate::units::{Micro, Share};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +18,8 @@ pub struct Budget {
     /// Refill per period.
     pub(crate) count: Micro,
     pub(crate) capacity: Micro,
+    /// The least that a tiny burst stretches to.
+    least_room: Micro,
 }
 
 impl Budget {
@@ -27,12 +30,25 @@ impl Budget {
             period: limit.period,
             count: Micro::tokens(limit.count),
             capacity: Micro::tokens(capacity),
+            least_room: Micro::tokens(2),
         }
     }
 
     #[must_use]
     pub fn part(self, share: Share) -> Self {
         Self { count: share.of(self.count), capacity: share.of(self.capacity), ..self }
+    }
+
+    /// A region's part of a global limit.
+    pub(crate) fn of_region(self, share: RegionShare) -> Self {
+        let [count, capacity, least_room] =
+            [self.count, self.capacity, self.least_room].map(|it| share.of(it));
+        Self { count, capacity, least_room, ..self }
+    }
+
+    /// Whether what is spent stays spent until a long window ends.
+    pub(crate) fn is_quota(&self) -> bool {
+        self.algorithm == Algorithm::FixedWindow && self.is_exact()
     }
 
     pub(crate) fn has_windows(&self) -> bool {
@@ -80,7 +96,7 @@ impl Budget {
         if self.is_exact() || self.has_windows() {
             return Micro::ZERO;
         }
-        (self.of_allowance(ESCROW_PERCENT).max(Micro::tokens(2)) - self.capacity).max(Micro::ZERO)
+        (self.of_allowance(ESCROW_PERCENT).max(self.least_room) - self.capacity).max(Micro::ZERO)
     }
 
     /// How far below zero a burst may take the pool.

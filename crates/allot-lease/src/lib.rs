@@ -3,6 +3,7 @@
 //! - [`Meter`] is the arithmetic of one bucket under a [`Budget`].
 //! - [`Ledger`] is the region's side. It escrows tokens to edges and settles their reports.
 //! - [`Wallet`] is the edge's side. It pays for requests, and says when to report.
+//! - [`global`] divides a bucket among regions.
 //! - [`message`] is what passes between them, and [`bounds`] has every constant.
 
 #![forbid(unsafe_code)]
@@ -10,6 +11,7 @@
 pub mod bounds;
 mod budget;
 mod calendar;
+pub mod global;
 mod ledger;
 pub mod message;
 mod meter;

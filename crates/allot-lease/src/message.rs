@@ -44,6 +44,8 @@ pub struct Report {
     /// The share that the edge would enforce in an outage, until it hears otherwise.
     pub share: Share,
     pub wants_share: bool,
+    /// [`Answer::region_share`] as last heard.
+    pub region_share: Share,
     /// The wallet has refused a request since its last report.
     pub refusing: bool,
 }
@@ -88,6 +90,10 @@ pub struct Answer {
     /// A sliding window's spending in the window before.
     pub previous: Micro,
     pub share: Option<Share>,
+    /// The region's part of a global limit, to which everything else here refers. `None` is all of it.
+    pub region_share: Option<Share>,
+    /// Other regions may have tokens to send, so a refusal should not name a long wait.
+    pub more_may_come: bool,
     /// The edge may use its credit.
     pub credit: bool,
     /// A waiting request went unmet a moment ago, and the bucket has not recovered.

@@ -54,6 +54,7 @@ impl v1::Batch {
                 demand: report.demand,
                 steady_demand: report.steady_demand,
                 share_ppm: report.share.ppm(),
+                region_share_ppm: (report.region_share < Share::WHOLE).then_some(report.region_share.ppm()),
                 wants_share: report.wants_share,
                 refusing: report.refusing,
             }
@@ -89,6 +90,7 @@ impl TryFrom<v1::Batch> for Batch {
                 demand: rate(report.demand),
                 steady_demand: rate(report.steady_demand),
                 share: Share::from_ppm(report.share_ppm),
+                region_share: report.region_share_ppm.map_or(Share::WHOLE, Share::from_ppm),
                 wants_share: report.wants_share,
                 refusing: report.refusing,
             });
@@ -121,6 +123,8 @@ impl From<Reply> for v1::Reply {
             used_micro: answer.used.0,
             previous_micro: answer.previous.0,
             share_ppm: answer.share.map(Share::ppm),
+            region_share_ppm: answer.region_share.map(Share::ppm),
+            more_may_come: answer.more_may_come,
             credit: answer.credit,
             dry: answer.dry,
             renew_after_us: u64::try_from(answer.renew_after.as_nanos().div_ceil(1000)).unwrap_or(u64::MAX),
@@ -155,6 +159,8 @@ impl TryFrom<v1::Reply> for Reply {
             used: Micro(answer.used_micro),
             previous: Micro(answer.previous_micro.max(0)),
             share: answer.share_ppm.map(Share::from_ppm),
+            region_share: answer.region_share_ppm.map(Share::from_ppm),
+            more_may_come: answer.more_may_come,
             credit: answer.credit,
             dry: answer.dry,
             renew_after: Duration::from_micros(answer.renew_after_us),

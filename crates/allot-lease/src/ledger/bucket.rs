@@ -17,6 +17,7 @@ use smallvec::SmallVec;
 
 use super::Sessions;
 use super::holding::Holding;
+use super::portion::Portion;
 use super::shares::silent_share;
 use crate::bounds::{CLOSED_SHARE_TTL, GRANT_TTL, MAX_HOLDINGS_LOGGED_WHOLE, RENEW_EVERY};
 use crate::budget::Budget;
@@ -43,6 +44,8 @@ pub(super) struct Balance {
     window_began: Moment,
     aside: Option<Box<Aside>>,
     overhang: Option<Box<Overhang>>,
+    /// Only for a global limit, and only among several regions.
+    pub portion: Option<Box<Portion>>,
 }
 
 /// The part of the bucket that silent edges are taken to be enforcing by themselves.
@@ -86,6 +89,8 @@ pub struct Difference {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BucketView {
     pub limit: Limit,
+    /// The region's part of the burst, which is all of it unless the limit is global.
+    pub capacity: Micro,
     /// What the fleet may still spend, with what edges hold. Negative in debt.
     pub level: Micro,
     pub held: u64,
@@ -115,16 +120,22 @@ impl Bucket {
             window_began: Moment::default(),
             aside: None,
             overhang: None,
+            portion: None,
         };
         Self { balance, holdings: SmallVec::new(), live: Live::default() }
     }
 
     /// Everything that this region has of the limit.
     pub(super) fn whole_budget(&self) -> Budget {
-        Budget::of(&self.balance.limit)
+        let budget = Budget::of(&self.balance.limit);
+        self.balance.portion.as_ref().map_or(budget, |portion| budget.of_region(portion.in_force))
     }
 
-    fn aside_share(&self) -> Share {
+    pub(super) fn aside_meter(&mut self) -> Option<&mut Meter> {
+        self.balance.aside.as_mut().map(|aside| &mut aside.meter)
+    }
+
+    pub(super) fn aside_share(&self) -> Share {
         self.balance.aside.as_ref().map_or(Share::NONE, |aside| aside.share)
     }
 
@@ -268,7 +279,8 @@ impl Bucket {
 
     /// Forgets all spending. Holdings stay, so that what they have already reported is not charged again.
     pub(super) fn reset(&mut self, now: Now) {
-        self.balance = Self::full(&self.balance.limit, now).balance;
+        let portion = self.balance.portion.take();
+        self.balance = Balance { portion, ..Self::full(&self.balance.limit, now).balance };
     }
 
     /// Takes in a report, and returns how many more tokens the wallet has spent than it has been charged.
@@ -354,7 +366,10 @@ impl Bucket {
         let overhang = self.balance.overhang.as_ref();
         let drained =
             overhang.map_or(Duration::ZERO, |over| over.meter.time_until_full(&Budget::of(&over.limit)));
-        (settled_at + meter.time_until_full(&self.whole_budget()).max(drained)).max(self.balance.dry_until)
+        let kept_until = self.balance.portion.as_ref().map_or(now, |portion| portion.kept_until());
+        (settled_at + meter.time_until_full(&self.whole_budget()).max(drained))
+            .max(self.balance.dry_until)
+            .max(kept_until)
     }
 
     /// Marks the bucket as logged, and returns what changed if that is much less than all of it.
@@ -401,6 +416,7 @@ impl Bucket {
         };
         BucketView {
             limit: bucket.balance.limit,
+            capacity: bucket.budget().capacity,
             level: bucket.level().min(bucket.budget().capacity),
             held: bucket.live.held,
             until_full: bucket.balance.meter.time_until_full(&bucket.budget()),

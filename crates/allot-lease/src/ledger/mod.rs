@@ -11,7 +11,10 @@ mod bucket;
 mod clock;
 mod granting;
 mod holding;
+mod portion;
+mod pulse;
 mod shares;
+mod sharing;
 mod working;
 
 use std::time::Duration;
@@ -27,9 +30,11 @@ pub use self::bucket::{Bucket, BucketView, Difference, HoldingView};
 pub use self::clock::LedgerClock;
 use self::granting::Supply;
 use self::holding::{Holding, SessionNumber};
+use self::sharing::{Sharing, Traffic};
 pub use self::working::{Change, Committed, State};
 use self::working::{Place, WorkingSet};
 use crate::bounds::{ALLOWANCE_SPAN, ESCROW_PERCENT, RECALL_WITHIN};
+use crate::global::Seat;
 use crate::message::{Ask, Batch, Outcome, Reply, Report};
 use crate::units::{EdgeId, Moment, Now};
 
@@ -85,6 +90,7 @@ pub struct Ledger {
     sessions: Sessions,
     recalls: Vec<(EdgeId, BucketKey)>,
     max_buckets_per_rule: usize,
+    sharing: Sharing,
 }
 
 /// A report, between being recorded and being answered.
@@ -93,7 +99,10 @@ struct Recorded {
     /// An overflow bucket keeps no holdings, or it would grow with the keys.
     holder: Option<EdgeId>,
     asked: u64,
-    refused: bool,
+    /// Newly reported spent.
+    spent: u64,
+    /// The cost of an ask that went unmet here.
+    lacked: Option<u64>,
     would_refuse: u64,
 }
 
@@ -104,6 +113,7 @@ impl Ledger {
             sessions: Sessions { current: HashMap::with_hasher(seeded_hasher(hash_seed)), last_number: 0 },
             recalls: Vec::new(),
             max_buckets_per_rule,
+            sharing: Sharing::new(Seat::default(), seeded_hasher(hash_seed)),
         }
     }
 
@@ -141,11 +151,15 @@ impl Ledger {
         let outcomes = batch.asks.iter().map(|ask| self.meet(ask, &mut recorded, now.at)).collect();
         let answer = |(report, recorded): (&Report, &Recorded)| {
             let mut answer =
-                self.working.at(recorded.place).bucket.answer(edge, report, recorded.refused, now);
+                self.working.at(recorded.place).bucket.answer(edge, report, recorded.lacked.is_some(), now);
             if recorded.holder.is_none() {
                 answer.charged = report.spent.wrapping_add_unsigned(recorded.asked);
             }
             answer.would_refuse = recorded.would_refuse;
+            if self.is_seated() {
+                self.observe(recorded.place, Traffic::reported(report, recorded), now.at);
+                self.tell_share(recorded.place, edge, report, &mut answer, now.at);
+            }
             answer
         };
         let answers = batch.reports.iter().zip(&recorded).map(answer).collect();
@@ -173,10 +187,7 @@ impl Ledger {
             None => self.working.create(key, limit, now),
         };
         let bucket = &mut self.working.at(place).bucket;
-        bucket.open(now, &self.sessions);
-        if !is_stale && bucket.balance.limit != *limit {
-            bucket.change_limit(limit, now);
-        }
+        bucket.bring_up((!is_stale).then_some(limit), now, &self.sessions, &self.sharing.seat);
         place
     }
 
@@ -208,7 +219,14 @@ impl Ledger {
                 .filter(|other| other.heard_dry && other.held == 0 && other.edge != edge);
             self.recalls.extend(told.map(|other| (other.edge, copy.key.clone())));
         }
-        Recorded { place, holder, asked: 0, refused: false, would_refuse }
+        Recorded {
+            place,
+            holder,
+            asked: 0,
+            spent: unsettled.tokens.max(0) as u64,
+            lacked: None,
+            would_refuse,
+        }
     }
 
     fn meet(&mut self, ask: &Ask, recorded: &mut [Recorded], now: Moment) -> Outcome {
@@ -232,7 +250,7 @@ impl Ledger {
                 }
                 (_, Supply::Lacking(_)) => {
                     self.working.at(recorded.place).bucket.mark_dry(now);
-                    recorded.refused = true;
+                    recorded.lacked = Some(need.tokens);
                 }
                 _ => {}
             }
@@ -306,6 +324,9 @@ impl Ledger {
                 acquired.short = Some((position, wait));
             }
         }
+        if self.is_seated() {
+            self.observe_acquired(charges, &places, &mut acquired, now.at);
+        }
         acquired
     }
 
@@ -321,16 +342,16 @@ impl Ledger {
 
     /// The bucket under `limit`. One that nobody has used is full.
     pub fn view(&self, key: &BucketKey, limit: &Limit, now: Now, committed: &impl Committed) -> BucketView {
-        match self.working.peek(key) {
-            Some(bucket) => bucket.view(Some(limit), now),
-            None => {
-                committed.load(key, now.at).unwrap_or_else(|| Bucket::full(limit, now)).view(Some(limit), now)
-            }
+        let stored = self.working.peek(key).cloned().or_else(|| committed.load(key, now.at));
+        let mut bucket = stored.unwrap_or_else(|| Bucket::full(limit, now));
+        if self.is_seated() {
+            bucket.bring_up(Some(limit), now, &self.sessions, &self.sharing.seat);
         }
+        bucket.view(Some(limit), now)
     }
 
     pub fn has_changes(&self) -> bool {
-        self.working.has_changes()
+        self.working.has_changes() || !self.sharing.events.is_empty()
     }
 
     /// Gives each bucket changed since the last call to `log`, and returns the number of this round of changes.
@@ -346,5 +367,6 @@ impl Ledger {
     /// Frees the working copies that are idle, and no newer than the round last committed.
     pub fn evict(&mut self, now: Moment, committed_round: u64) {
         self.working.evict(now, committed_round);
+        self.sharing.evict(now);
     }
 }

@@ -22,6 +22,7 @@ use self::outage::Outage;
 pub use self::renewal::Sent;
 use crate::bounds::{BUSY_REPORT_WITHIN, PACE_EVERY, SHADOW_REPORT_WITHIN};
 use crate::budget::Budget;
+use crate::global::bounds::PULL_WITHIN;
 use crate::meter::Meter;
 use crate::units::{Micro, Moment, Now, Share};
 
@@ -110,6 +111,8 @@ pub struct Wallet {
     credit_used: u32,
     reported_credit: u32,
     share: Option<Share>,
+    region_share: Share,
+    more_may_come: bool,
     outage: Option<Box<Outage>>,
 
     spent: i64,
@@ -162,6 +165,8 @@ impl Wallet {
             credit_used: 0,
             reported_credit: 0,
             share: None,
+            region_share: Share::WHOLE,
+            more_may_come: false,
             outage: None,
             spent: 0,
             charged: 0,
@@ -192,7 +197,7 @@ impl Wallet {
     }
 
     fn budget(&self) -> Budget {
-        Budget::of(&self.limit)
+        Budget::of(&self.limit).part(self.region_share)
     }
 
     /// Sets the limit that the edge's rules now give, `rules` being its count of rule changes.
@@ -379,9 +384,14 @@ impl Wallet {
     fn heard_wait(&mut self, tokens: u64, now: Now) -> Option<Duration> {
         let budget = self.budget();
         self.heard.advance(&budget, now, Micro::ZERO);
-        self.heard
-            .time_until(&budget, Micro::tokens(tokens.saturating_sub(self.tokens)))
-            .filter(|wait| !wait.is_zero())
+        let wanted = Micro::tokens(tokens.saturating_sub(self.tokens));
+        if self.region_share < Share::WHOLE && wanted > budget.capacity {
+            // Only a larger share helps.
+            return Some(
+                self.heard.until_window_ends(&budget).filter(|_| !self.more_may_come).unwrap_or(PULL_WITHIN),
+            );
+        }
+        self.heard.time_until(&budget, wanted).filter(|wait| !wait.is_zero())
     }
 
     /// When a refused request for `tokens` can succeed, if nobody else spends.
@@ -392,7 +402,8 @@ impl Wallet {
             Some(dry) => dry.paced_until.since(now.at),
             None => Duration::from_millis(1),
         };
-        self.heard_wait(tokens, now).unwrap_or_default().max(paced)
+        let wait = self.heard_wait(tokens, now).unwrap_or_default().max(paced);
+        if self.more_may_come { wait.min(PULL_WITHIN) } else { wait }
     }
 
     /// The best that the edge knows of the bucket.

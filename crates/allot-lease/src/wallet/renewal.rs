@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allot_rules::BucketKey;
+use allot_rules::{BucketKey, OnOutage};
 
 use super::{Dry, Tally, Wallet};
 use crate::bounds::{
@@ -10,7 +10,7 @@ use crate::bounds::{
 };
 use crate::message::{Answer, Report};
 use crate::meter::Meter;
-use crate::units::{Moment, Now, nanos};
+use crate::units::{Moment, Now, Share, nanos};
 
 /// What an answer must be read against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +119,7 @@ impl Wallet {
             steady_demand: rate(self.demand.steady_rate()),
             share: self.share.unwrap_or_default(),
             wants_share,
+            region_share: self.region_share,
             refusing: std::mem::take(&mut self.refusing),
         };
         let hits = (
@@ -139,6 +140,11 @@ impl Wallet {
         self.charged = answer.charged;
         self.ledger_holds = answer.hold > 0;
         self.share = answer.share;
+        let region_share = answer.region_share.unwrap_or(Share::WHOLE);
+        // The region cannot give away a `closed` rule's share until it knows that this edge has let go of it.
+        let must_confirm = self.limit.on_outage == OnOutage::Closed && self.share.is_some();
+        self.must_report |= must_confirm && region_share < self.region_share;
+        (self.region_share, self.more_may_come) = (region_share, answer.more_may_come);
         self.answered_at = sent.at;
         self.credit_used = self.credit_used.saturating_sub(self.reported_credit);
         self.report_within_ms = answer.report_within.clamp(REPORT_GRID * 2, RENEW_EVERY).as_millis() as u16;

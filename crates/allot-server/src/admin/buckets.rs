@@ -133,9 +133,9 @@ fn bucket_state(
     v1::BucketState {
         limit: Some(v1::WinningLimit { limit: Some(spec.into()), origin: origin.into() }),
         unlimited: false,
-        capacity: limit.burst,
+        capacity: view.capacity.whole(),
         remaining,
-        used: limit.burst.saturating_add_signed(-remaining),
+        used: view.capacity.whole().saturating_add_signed(-remaining),
         held: view.held,
         full_in: view.until_full.try_into().ok(),
         throttling: view.dry,
