@@ -86,3 +86,17 @@ need_python_tools() {
 cargo_with_cfg() {
     RUSTFLAGS="${RUSTFLAGS:+$RUSTFLAGS }--cfg $1" CARGO_TARGET_DIR="$CARGO_TARGET_DIR/$1" cargo "${@:2}"
 }
+
+# start_dev RULES: runs `$ALLOT_BIN dev` in $scratch until the script ends, and points later commands at it.
+start_dev() {
+    local port="${ALLOT_BASE_PORT:-7400}"
+    unset ALLOT_TOKEN ALLOT_TOKEN_FILE ALLOT_TLS_CA ALLOT_TLS_CERT ALLOT_TLS_KEY
+    export ALLOT_ADDR="127.0.0.1:$port" ALLOT_EDGE="127.0.0.1:$((port + 6)),127.0.0.1:$((port + 8))"
+    "$ALLOT_BIN" dev --rules "$1" --data-dir "${scratch:?}/dev" --base-port "$port" >/dev/null &
+    dev_pid=$!
+    trap 'kill "$dev_pid" 2>/dev/null || true; wait; rm -rf "$scratch"' EXIT
+    until [ -f "$scratch/dev/endpoints.json" ]; do
+        kill -0 "$dev_pid" 2>/dev/null || fail "allot dev did not start; if its ports are taken, set ALLOT_BASE_PORT"
+        sleep 0.2
+    done
+}
