@@ -39,6 +39,9 @@ impl Edge {
     fn start(settings: &EdgeSettings) -> io::Result<Self> {
         let mut config = Config::new(settings.addr.clone());
         config.name = settings.name.clone().unwrap_or_else(|| "envoy".to_owned());
+        if let Some(files) = &settings.tls {
+            config.transport = files.transport().map_err(io::Error::other)?;
+        }
         config.state_dir = settings.data_dir.clone();
         config.ask_timeout = settings.ask_timeout.unwrap_or(config.ask_timeout);
         let runtime =

@@ -38,6 +38,7 @@ pub struct EdgeSettings {
     pub addr: Vec<Address>,
     pub name: Option<String>,
     pub data_dir: Option<PathBuf>,
+    pub tls: Option<allot_tls::Files>,
     #[serde(default, with = "unsigned_duration::friendly::compact::optional")]
     pub ask_timeout: Option<Duration>,
     #[serde(default, with = "unsigned_duration::friendly::compact::optional")]

@@ -3,9 +3,10 @@
 //! A page that is open in a browser on the same machine can send requests to loopback ports. The browser
 //! names the page in `Origin`, and if the page has pointed its own domain at loopback, in `Host`.
 
+use http::Version;
 use http::header::{HOST, ORIGIN};
+use http::request::Parts;
 use http::uri::Authority;
-use http::{Request, Version};
 
 use crate::Peer;
 use crate::address::is_loopback_host;
@@ -18,14 +19,14 @@ pub enum Refusal {
     ForeignHost,
 }
 
-fn host<B>(request: &Request<B>) -> Option<&str> {
-    let header = || request.headers().get(HOST).map(|host| host.to_str().unwrap_or_default());
-    request.uri().authority().map(Authority::as_str).or_else(header)
+fn host(request: &Parts) -> Option<&str> {
+    let header = || request.headers.get(HOST).map(|host| host.to_str().unwrap_or_default());
+    request.uri.authority().map(Authority::as_str).or_else(header)
 }
 
 /// Refuses a request that a page of another site made.
-pub fn check_origin<B>(request: &Request<B>) -> Result<(), Refusal> {
-    let Some(origin) = request.headers().get(ORIGIN) else { return Ok(()) };
+pub fn check_origin(request: &Parts) -> Result<(), Refusal> {
+    let Some(origin) = request.headers.get(ORIGIN) else { return Ok(()) };
     let site = origin.to_str().ok().and_then(|origin| origin.split_once("://")).map(|(_, site)| site);
     let is_same = site.zip(host(request)).is_some_and(|(site, host)| site.eq_ignore_ascii_case(host));
     if is_same { Ok(()) } else { Err(Refusal::ForeignOrigin) }
@@ -33,9 +34,9 @@ pub fn check_origin<B>(request: &Request<B>) -> Result<(), Refusal> {
 
 /// Refuses a request that reached a plain loopback port under a name that is not loopback's. Browsers speak
 /// HTTP/2 only over TLS, so gRPC clients and proxies may use any name.
-pub fn check_host<B>(request: &Request<B>) -> Result<(), Refusal> {
-    let is_exposed = request.version() < Version::HTTP_2
-        && request.extensions().get::<Peer>().is_some_and(|peer| peer.is_plain_loopback);
+pub fn check_host(request: &Parts) -> Result<(), Refusal> {
+    let is_exposed = request.version < Version::HTTP_2
+        && request.extensions.get::<Peer>().is_some_and(|peer| peer.is_plain_loopback);
     let is_local = |host: &str| {
         let name = host.rsplit_once(':').filter(|_| !host.ends_with(']')).map_or(host, |(name, _port)| name);
         is_loopback_host(name.trim_matches(['[', ']']))
@@ -61,8 +62,9 @@ mod tests {
             ("localhost.example.com", None, Err(Refusal::ForeignHost)),
         ] {
             let peer = Peer { address: None, certificate_uris: None, is_plain_loopback: true };
-            let mut request = Request::get("/").header(HOST, host).extension(peer).body(()).unwrap();
-            request.headers_mut().extend(origin.map(|origin| (ORIGIN, origin.parse().unwrap())));
+            let (mut request, ()) =
+                http::Request::get("/").header(HOST, host).extension(peer).body(()).unwrap().into_parts();
+            request.headers.extend(origin.map(|origin| (ORIGIN, origin.parse().unwrap())));
             assert_eq!(
                 check_origin(&request).and_then(|()| check_host(&request)),
                 expected,

@@ -38,17 +38,23 @@ pub struct Listener {
     acceptor: Acceptor,
     address: Address,
     encryption: Option<Arc<dyn Encryption>>,
+    protocols: Arc<Builder<HyperRuntime>>,
 }
 
 impl Listener {
     pub(crate) async fn bind(address: &Address, encryption: Option<Arc<dyn Encryption>>) -> io::Result<Self> {
         let (acceptor, address) = Acceptor::bind(address).await?;
-        Ok(Self { acceptor, address, encryption })
+        Ok(Self { acceptor, address, encryption, protocols: Arc::new(protocols()) })
     }
 
     /// The address that was bound, with the port that the system chose for port 0.
     pub fn address(&self) -> &Address {
         &self.address
+    }
+
+    /// Turns away HTTP/1. On a port without TLS that keeps out browsers, and so web pages.
+    pub fn http2_only(self) -> Self {
+        Self { protocols: Arc::new(protocols().http2_only()), ..self }
     }
 
     /// Serves an axum `Router`, tonic's `Routes` or any service like them, until `shutdown` completes.
@@ -67,11 +73,13 @@ impl Listener {
             let service = service;
             while let Ok(slot) = slots.clone().acquire_owned().await {
                 let (socket, address) = self.accept().await;
-                let (handshake, service, draining) =
-                    (self.handshake(socket, address), service.clone(), draining.subscribe());
+                let (handshake, protocols) = (self.handshake(socket, address), self.protocols.clone());
+                let (service, draining) = (service.clone(), draining.subscribe());
                 crate::spawn_detached(async move {
                     match handshake.await {
-                        Ok((socket, peer)) => serve_connection(socket, peer, service, draining).await,
+                        Ok((socket, peer)) => {
+                            serve_connection(&protocols, socket, peer, service, draining).await
+                        }
                         Err(error) => tracing::debug!(?address, %error, "a handshake failed"),
                     }
                     drop(slot);
@@ -122,8 +130,13 @@ impl Listener {
 }
 
 /// `draining` changes when the connection should finish its requests, and closes when it must end.
-async fn serve_connection<S, B>(socket: Socket, peer: Peer, service: S, mut draining: watch::Receiver<()>)
-where
+async fn serve_connection<S, B>(
+    protocols: &Builder<HyperRuntime>,
+    socket: Socket,
+    peer: Peer,
+    service: S,
+    mut draining: watch::Receiver<()>,
+) where
     S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
     S: Clone + Send + 'static,
     B: http_body::Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Default + Send + 'static,
@@ -138,7 +151,7 @@ where
             crate::timeout(limit, response).await.unwrap_or_else(too_late)
         }
     });
-    let protocols = protocols();
+
     let mut connection = pin!(protocols.serve_connection(TokioIo::new(socket), handler));
     loop {
         tokio::select! {

@@ -11,7 +11,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use smallvec::SmallVec;
 
-use crate::http::Failure;
+use crate::http::{Failure, refuse_web_pages};
 
 /// What the query and the headers come to.
 #[derive(Debug, PartialEq)]
@@ -26,6 +26,10 @@ struct Call<'a> {
 }
 
 pub(crate) async fn forward_auth(State(limiter): State<Limiter>, parts: Parts) -> Result<Response, Failure> {
+    // A proxy passes on its client's Origin and Host. It also adds these, which a page of another site cannot.
+    if !["x-forwarded-for", "x-forwarded-uri"].iter().any(|name| parts.headers.contains_key(*name)) {
+        refuse_web_pages(&parts)?;
+    }
     let call = Call::read(parts.uri.query().unwrap_or_default(), &parts.headers).map_err(Failure::invalid)?;
     let dimensions: SmallVec<[_; 8]> =
         call.dimensions.iter().map(|(name, value)| (&**name, &**value)).collect();

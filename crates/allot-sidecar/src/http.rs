@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use allot_edge::{Limiter, Protocol, Reply};
+use allot_net::browser;
 use allot_proto::v1::{AdjustRequest, CheckRequest};
 use axum::body::{Body, Bytes};
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post};
 use axum::{Json, Router};
@@ -52,6 +54,12 @@ impl Failure {
     }
 }
 
+/// Any page that is open in a browser on this machine could otherwise spend and refund tokens.
+pub(crate) fn refuse_web_pages(request: &Parts) -> Result<(), Failure> {
+    let checked = browser::check_origin(request).and_then(|()| browser::check_host(request));
+    checked.map_err(|refusal| Failure::new(StatusCode::FORBIDDEN, refusal))
+}
+
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         self.0.into_response().map(Body::new)
@@ -83,8 +91,10 @@ struct Admission<'a> {
 
 async fn check(
     State(checks): State<Checks>,
+    request: Parts,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, Failure> {
+    refuse_web_pages(&request)?;
     let call = parse::<u64>(body)?;
     let call = CheckRequest {
         service: call.service,
@@ -111,8 +121,10 @@ async fn check(
 
 async fn adjust(
     State(checks): State<Checks>,
+    request: Parts,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, Failure> {
+    refuse_web_pages(&request)?;
     let call = parse::<i64>(body)?;
     if call.peek == Some(true) {
         return Err(Failure::invalid("an adjustment cannot be a peek; POST a peek to /v1/check"));

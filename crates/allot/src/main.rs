@@ -22,7 +22,7 @@ mod usage;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::output::Format;
 
@@ -61,6 +61,8 @@ enum Command {
     Cert(security::cert::Cert),
     /// Make and revoke bearer tokens
     Token(security::token::Token),
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[tokio::main]
@@ -78,6 +80,7 @@ async fn main() -> ExitCode {
         Command::Cluster(cluster) => cluster.run(output).await,
         Command::Cert(cert) => cert.run(output),
         Command::Token(token) => token.run(output),
+        Command::Completions { shell } => print_completions(shell),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -86,4 +89,11 @@ async fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "allot", &mut script);
+    output::print(&String::from_utf8(script)?);
+    Ok(())
 }

@@ -10,6 +10,7 @@ use allot_net::{Peer, browser};
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
@@ -43,19 +44,19 @@ impl Access {
     }
 
     /// Leaves the caller's [`Principal`] in the request's extensions.
-    fn admit(&self, request: &mut Request) -> Result<(), Status> {
-        let audience = routes::audience(request.uri().path()).unwrap_or(routes::UNLISTED);
+    fn admit(&self, request: &mut Parts) -> Result<(), Status> {
+        let audience = routes::audience(request.uri.path()).unwrap_or(routes::UNLISTED);
         let Audience::Roles(roles) = audience else { return Ok(()) };
         let from_a_page = |refusal: browser::Refusal| Status::permission_denied(refusal.to_string());
         browser::check_origin(request).map_err(from_a_page)?;
         // A handler that calls another route within this process brings the principal along.
-        let principal = match (request.extensions_mut().remove::<Principal>(), self) {
+        let principal = match (request.extensions.remove::<Principal>(), self) {
             (Some(principal), _) => principal,
             (None, Self::Open) => {
                 browser::check_host(request).map_err(from_a_page)?;
-                Principal::self_declared(request.headers())
+                Principal::self_declared(&request.headers)
             }
-            (None, Self::Mesh) => Principal::self_declared(request.headers()),
+            (None, Self::Mesh) => Principal::self_declared(&request.headers),
             (None, Self::Authenticated { tokens }) => authenticate(tokens.as_deref(), request)?,
         };
         if !roles.iter().any(|&role| principal.has(role)) {
@@ -66,15 +67,15 @@ impl Access {
                 Role::join(roles, " or "),
             )));
         }
-        request.extensions_mut().insert(principal);
+        request.extensions.insert(principal);
         Ok(())
     }
 }
 
-fn authenticate(tokens: Option<&dyn Tokens>, request: &mut Request) -> Result<Principal, Status> {
-    let uris = request.extensions().get::<Peer>().and_then(|peer| peer.certificate_uris.as_deref());
+fn authenticate(tokens: Option<&dyn Tokens>, request: &mut Parts) -> Result<Principal, Status> {
+    let uris = request.extensions.get::<Peer>().and_then(|peer| peer.certificate_uris.as_deref());
     let certified = uris.and_then(Principal::from_certificate);
-    let headers = request.headers_mut();
+    let headers = &mut request.headers;
     // Either is removed here, so that no handler can log a token or pass on a claim that was not checked.
     let (authorization, vouched) = (headers.remove(AUTHORIZATION), headers.remove(ON_BEHALF_OF));
     let principal = match (authorization, vouched, certified) {
@@ -101,12 +102,13 @@ pub(crate) fn vouch<B>(request: &mut axum::http::Request<B>) {
     }
 }
 
-async fn gate(State(access): State<Access>, mut request: Request, next: Next) -> Response {
+async fn gate(State(access): State<Access>, request: Request, next: Next) -> Response {
+    let (mut request, body) = request.into_parts();
     match access.admit(&mut request) {
-        Ok(()) => next.run(request).await,
+        Ok(()) => next.run(Request::from_parts(request, body)).await,
         Err(status) => {
-            tracing::debug!(path = ?request.uri().path(), cause = status.message(), "refused a caller");
-            refusal(status, request.headers())
+            tracing::debug!(path = ?request.uri.path(), cause = status.message(), "refused a caller");
+            refusal(status, &request.headers)
         }
     }
 }

@@ -4,3 +4,4 @@ mod dev;
 mod failures;
 mod harness;
 mod operations;
+mod security;

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::failures::under_load;
-use crate::harness::{Deployment, Server, assert_contains, eventually};
+use crate::harness::{Deployment, Process, Server, assert_contains, eventually, get_status};
 
 const RULES: &str = "
 rules:
@@ -45,7 +45,7 @@ fn rejoin(region: &mut Deployment, id: usize) {
     let add = format!("cluster add {id} {} --timeout 90s", node.grpc);
     fs::remove_dir_all(region.path(&format!("node-{id}"))).unwrap();
     region.nodes[id - 1].process.restart();
-    eventually("the node listening", || crate::harness::get_status(&region.nodes[id - 1].http, "/healthz"));
+    eventually("the node listening", || get_status(&region.nodes[id - 1].http, "/healthz"));
     region.allot(&add).ok();
     region.nodes[id - 1].wait_until_ready();
 }
@@ -136,7 +136,7 @@ fn a_cluster_grows_and_then_sheds_its_leader() {
         region.start_nodes(2);
         for id in [2, 3] {
             let node = &region.nodes[id - 1];
-            eventually("the node listening", || crate::harness::get_status(&node.http, "/healthz"));
+            eventually("the node listening", || get_status(&node.http, "/healthz"));
             region.allot(&format!("cluster add 7 {}", node.grpc)).fails_with(&["not node 7"]);
             region.allot(&format!("cluster add {id} {}", node.grpc)).ok();
         }
@@ -191,4 +191,66 @@ fn one_surviving_disk_is_enough_to_recover() {
     region.enforce("rules: [{name: shut, service: shut, limit: 0/s}]").ok();
     eventually("the new rule", || (!region.edges[0].allows(&json!({"service": "shut"}))).then_some(()));
     assert!(is_spent(&region.edges[0]));
+}
+
+#[test]
+fn a_disk_that_takes_no_more_stops_its_node_and_loses_nothing() {
+    let mut region = Deployment::of_size(3, 0, RULES);
+    // A limit on the size of files stands in for a full disk, which would need a file system of its own.
+    let mut command = std::process::Command::new("sh");
+    command.args([
+        "-c",
+        r#"trap "" XFSZ; ulimit -f 400; exec "$@""#,
+        "sh",
+        env!("CARGO_BIN_EXE_allot"),
+        "serve",
+    ]);
+    command.arg("--config").arg(region.path("node-3.yaml"));
+    region.nodes[2].process.terminate();
+    let mut cramped = Process::start(command, &region.path("cramped.log"));
+    eventually("the node listening", || get_status(&region.nodes[2].http, "/healthz"));
+
+    let tenants: String = (0..3_000).map(|number| format!("  - name: tenant-{number:0>150}\n")).collect();
+    region.enforce(&format!("tenants:\n{tenants}")).ok();
+    assert_eq!(cramped.wait().code(), Some(1));
+    assert_contains(&cramped.log(), &["node-3", "File too large", "free some space"]);
+
+    region.nodes[2].process.restart();
+    region.nodes[2].wait_until_ready();
+    let export = |node: &Server| region.allot(&format!("export --addr {}", node.grpc)).ok();
+    assert!(export(&region.nodes[2]) == export(&region.nodes[0]));
+}
+
+#[test]
+fn a_damaged_log_is_refused_and_not_quietly_cut_short() {
+    let mut region = Deployment::of_size(1, 0, RULES);
+    region.nodes[0].process.terminate();
+    let files = fs::read_dir(region.path("node-1/raft")).unwrap().map(|file| file.unwrap().path());
+    let log =
+        files.filter(|path| path.extension().is_some_and(|extension| extension == "log")).max().unwrap();
+    let mut bytes = fs::read(&log).unwrap();
+    let inside_a_rule = bytes.windows(5).position(|window| window == b"daily").unwrap();
+    bytes[inside_a_rule] ^= 1;
+    fs::write(&log, bytes).unwrap();
+    region.allot("serve --config node-1.yaml").fails_with(&["node-1", "Corruption", "replace the node"]);
+}
+
+#[test]
+fn the_shipped_configurations_are_valid() {
+    let place = Deployment::empty();
+    place.allot("cert ca").ok();
+    place.allot("cert issue node --role peer --host *.example.internal,*.allot.allot.svc").ok();
+    place.allot("token create ops --role admin").ok();
+    fs::copy(place.path("tokens.yaml"), place.path("certs/tokens.yaml")).unwrap();
+    let manifests: Vec<Value> =
+        serde_saphyr::from_multiple(include_str!("../../../../cluster/kubernetes/region.yaml")).unwrap();
+    for (file, node, text) in [
+        ("node.yaml", 1, include_str!("../../../../cluster/node/single.yaml")),
+        ("node.yaml", 3, include_str!("../../../../cluster/node/region.yaml")),
+        ("certs/node.yaml", 0, manifests[0]["data"]["node.yaml"].as_str().unwrap()),
+    ] {
+        place.write(file, text);
+        place.allot(&format!("serve --config {file} --node {node} --check")).ok();
+    }
+    assert_contains(&place.allot("completions bash").ok(), &["transfer-leader"]);
 }
