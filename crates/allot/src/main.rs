@@ -17,8 +17,8 @@ mod logging;
 mod security;
 mod serve;
 mod stop;
-mod yaml;
 mod usage;
+mod yaml;
 
 use std::process::ExitCode;
 

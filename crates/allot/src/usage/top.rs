@@ -43,7 +43,7 @@ impl Args {
             top_keys: self.rows,
             ..Default::default()
         };
-        let (client, rows) = (Client::new(self.nodes), self.rows as usize);
+        let (client, rows) = (Client::new(self.nodes)?, self.rows as usize);
         let mut usage = get_usage(&client, &request).await?;
         if self.once || format == Format::Json || !std::io::stdout().is_terminal() {
             return format.show(&usage, |usage| {

@@ -38,7 +38,7 @@ impl Args {
             service: self.service.unwrap_or_default(),
         };
         let send = async |channel, request| UsageServiceClient::new(channel).why(request).await;
-        format.show(&Client::new(self.nodes).call(&request, send).await?, |answer| {
+        format.show(&Client::new(self.nodes)?.call(&request, send).await?, |answer| {
             print(answer);
             Ok(())
         })
