@@ -230,7 +230,7 @@ impl Engine {
                     |&&(_, index): &&(_, usize)| std::ptr::eq(charges[index].entry.slot, charge.entry.slot);
                 self.explain(
                     charge,
-                    obstacles.iter().find(same_bucket).map(|found| found.0),
+                    obstacles.iter().find(same_bucket).map(|&(it, payer)| (it, charges[payer].terms.price)),
                     now,
                     &mut explained,
                 );
@@ -247,7 +247,14 @@ impl Engine {
         }
     }
 
-    fn explain(&self, charge: &Charge<'_>, obstacle: Option<Obstacle>, now: Now, explained: &mut Explained) {
+    /// `obstacle` comes with the price that it refused, which may be that of another request of the call.
+    fn explain(
+        &self,
+        charge: &Charge<'_>,
+        obstacle: Option<(Obstacle, Price)>,
+        now: Now,
+        explained: &mut Explained,
+    ) {
         let Charge { entry, terms } = charge;
         let mut state = entry.slot.state.lock();
         if charge.is_shadow() {
@@ -261,9 +268,9 @@ impl Engine {
         let (remaining, until_full) = state.wallet.remaining(spent_unseen, now);
         let (remaining, reset) = match obstacle {
             None => (remaining, until_full),
-            Some(Obstacle::CostTooLarge) => (remaining, Duration::ZERO),
-            Some(obstacle) => (
-                remaining.min(terms.price.needs - 1),
+            Some((Obstacle::CostTooLarge, _)) => (remaining, Duration::ZERO),
+            Some((obstacle, price)) => (
+                remaining.min(price.needs - 1),
                 obstacle.refusal(&terms.rule).retry_after.unwrap_or_default(),
             ),
         };
