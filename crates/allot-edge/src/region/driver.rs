@@ -26,6 +26,8 @@ pub struct Driver {
     mail: Mail,
     /// When to look at each wallet. An entry that differs from the wallet's `look_at` has been overtaken.
     looks: BinaryHeap<Reverse<(Moment, BucketKey)>>,
+    /// Wallets that were due with no session to report on, and when to look again if none begins sooner.
+    postponed: VecDeque<(Moment, BucketKey)>,
     idle: IdleWallets,
     waiters: Waiters,
     /// Waiters to decide or ask for in the next batch.
@@ -45,6 +47,7 @@ impl Driver {
             engine,
             mail: Mail::default(),
             looks: BinaryHeap::new(),
+            postponed: VecDeque::new(),
             idle: IdleWallets::default(),
             waiters: Waiters::default(),
             ready: VecDeque::new(),
@@ -102,6 +105,11 @@ impl Driver {
             session.abandon();
             self.end_session(now);
         }
+        while let Some((_, key)) =
+            self.postponed.pop_front_if(|(at, _)| self.session.is_some() || *at <= now.at)
+        {
+            self.looks.push(Reverse((Moment::default(), key)));
+        }
         self.send_batch(now);
         self.usage.step(&self.engine, self.session.as_ref(), now);
         self.idle.sweep(&self.engine, now);
@@ -147,6 +155,7 @@ impl Driver {
         let deadlines = [
             (can_send && !self.ready.is_empty()).then_some(now),
             next_look.filter(|_| can_send || self.session.is_none()),
+            self.postponed.front().map(|(at, _)| *at),
             can_send.then_some(self.heartbeat_at),
             self.waiters.next_deadline(),
             owed_since.map(|since| since + self.patience(STALLED_AFTER)).filter(|at| *at > now),
@@ -243,17 +252,16 @@ impl Driver {
                 }
                 return false;
             }
+            // Nothing is earlier, so the wallet is not scheduled again before it is reported.
+            state.look_at = Moment::default();
             if self.session.is_some() {
-                // Nothing is earlier, so the wallet is not scheduled again before it is reported.
-                state.look_at = Moment::default();
                 return true;
             }
             state.wallet.drop_unjudged_hits();
             if state.wallet.is_forgettable(now) && !state.wallet.has_share() {
                 table.remove(&KeyRef::from(entry.key));
             }
-            state.look_at = now.at + RENEW_EVERY;
-            self.looks.push(Reverse((state.look_at, entry.key.clone())));
+            self.postponed.push_back((now.at + RENEW_EVERY, entry.key.clone()));
             false
         })
     }
