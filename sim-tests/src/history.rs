@@ -93,6 +93,8 @@ pub struct History {
     pub readings: std::collections::BTreeMap<usize, Reading>,
     /// By call and rule: what the region had charged to the bucket at the end, for fixed windows.
     pub charged: std::collections::BTreeMap<(u32, String), i64>,
+    /// How much the region logged in all, which is what the traffic cost it.
+    pub log_entries: u64,
     /// When the region was read.
     pub ended: Micros,
     /// A hash of everything above and of every packet sent.

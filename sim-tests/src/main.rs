@@ -20,6 +20,7 @@ use sim_tests::{batch, real};
 /// Runs Allot's production code in a deterministic simulation, and judges it against its promises.
 ///
 /// Exits with 0 if every promise held, 1 if one did not, and 2 if a scenario could not be run.
+/// `scripts/sim test` runs the fixed set of seeds and the determinism check.
 #[derive(Parser)]
 #[command(name = "scripts/sim", bin_name = "scripts/sim")]
 struct Cli {
@@ -53,7 +54,7 @@ enum Command {
         #[command(flatten)]
         one: One,
         /// The program that provides `allot dev`
-        #[arg(long, default_value = "allot", value_name = "FILE")]
+        #[arg(long, env = "ALLOT_BIN", value_name = "FILE")]
         allot: PathBuf,
         /// The first of the loopback ports that it uses
         #[arg(long, default_value_t = 17_400)]

@@ -125,8 +125,7 @@ fn deploy(
         .args([Path::new("--rules"), &rules, Path::new("--data-dir"), &data])
         .stdout(Stdio::null())
         .spawn();
-    let mut deployment =
-        Deployment(child.with_context(|| format!("cannot start {}; name it with --allot", allot.display()))?);
+    let mut deployment = Deployment(child.with_context(|| format!("cannot start {}", allot.display()))?);
     let began = Instant::now();
     while began.elapsed() < START_WITHIN {
         if let Some(status) = deployment.0.try_wait()? {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::finding;
 use crate::oracle::RECOVERY;
-use crate::world::World;
+use crate::world::{Machine, World};
 
 const POLL: Duration = Duration::from_millis(20);
 
@@ -51,8 +51,7 @@ pub(crate) async fn await_convergence(world: &World) -> Vec<String> {
 /// The edges have finished shutting down, and all nodes have applied the same log.
 pub(crate) async fn await_agreement(world: &World) -> Vec<String> {
     eventually(world, |world| {
-        let applied: Vec<_> =
-            world.nodes().iter().map(|it| it.inspect(|node| *node.group().applied().borrow())).collect();
+        let applied: Vec<_> = world.nodes().iter().map(Machine::applied).collect();
         let behind =
             world.nodes().iter().zip(&applied).filter(|(_, index)| Some(*index) != applied.iter().max());
         let running = world.edges().iter().filter(|edge| !edge.is_down());

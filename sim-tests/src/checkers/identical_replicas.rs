@@ -8,27 +8,42 @@ use allot_rules::Cursor;
 use super::finding;
 use crate::world::World;
 
+struct State {
+    node: String,
+    catalog: Cursor,
+    ledger: u64,
+    usage: allot_usage::History,
+}
+
 #[derive(Default)]
 pub(super) struct Replicas {
-    /// By log index: the node first seen there, and the digests of its catalog and its ledger.
-    seen: BTreeMap<u64, (String, (Cursor, u64))>,
+    /// By log index, as the first node that was seen there had it.
+    seen: BTreeMap<u64, State>,
     pub violations: Vec<String>,
 }
 
 impl Replicas {
     pub fn sample(&mut self, world: &World) {
         for machine in world.nodes() {
-            machine.inspect(|node| {
-                let (index, replica) = (*node.group().applied().borrow(), node.replica());
-                let state = (replica.catalog.cursor(), replica.buckets.digest());
-                let (first, expected) =
-                    self.seen.entry(index).or_insert_with(|| (machine.name.clone(), state));
-                if state != *expected {
-                    let part = if state.0 == expected.0 { "ledger" } else { "catalog" };
-                    let what = format_args!("its {part} at index {index} differs from that of {first}");
-                    self.violations.push(finding(world, machine, what));
-                }
+            let state = machine.inspect(|node| {
+                let replica = node.replica();
+                let (catalog, ledger) = (replica.catalog.cursor(), replica.buckets.digest());
+                State { node: machine.name.clone(), catalog, ledger, usage: replica.usage.clone() }
             });
+            let Some((index, state)) = machine.applied().zip(state) else { continue };
+            let Some(first) = self.seen.get(&index) else {
+                self.seen.insert(index, state);
+                continue;
+            };
+            let parts = [
+                ("catalog", state.catalog == first.catalog),
+                ("ledger", state.ledger == first.ledger),
+                ("usage", state.usage == first.usage),
+            ];
+            for (part, _) in parts.into_iter().filter(|(_, is_same)| !is_same) {
+                let what = format_args!("its {part} at index {index} differs from that of {}", first.node);
+                self.violations.push(finding(world, machine, what));
+            }
         }
     }
 }

@@ -60,7 +60,8 @@ impl Report {
         _ = writeln!(
             text,
             "\n{offered} requests: {admitted} admitted ({reference_admitted} by the reference), {refused} refused, \
-             {unanswered} unanswered; {waited} waited, {outage} outage decisions\n"
+             {unanswered} unanswered; {waited} waited, {outage} outage decisions; {} log entries\n",
+            self.log_entries
         );
         let header = ["", "PROMISE", "WORST", "TARGET", "CONTRACT", "WHERE"].map(String::from);
         let rows = self.verdicts.iter().map(|it| row(it, it.explanation()));

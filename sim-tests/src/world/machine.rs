@@ -240,6 +240,11 @@ impl Machine {
         self.process.lock().node.as_ref().map(look)
     }
 
+    /// The index of the last log entry that the node has applied.
+    pub fn applied(&self) -> Option<u64> {
+        self.inspect(|node| *node.group().applied().borrow())
+    }
+
     pub fn leadership(&self) -> Option<Leadership> {
         self.inspect(|node| node.group().leadership().borrow().clone())
     }

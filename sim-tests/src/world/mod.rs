@@ -138,13 +138,16 @@ impl World {
     }
 
     async fn run(self: Rc<Self>, progress: Weak<mpsc::Sender<Micros>>) -> Result<History> {
-        let operator = Operator::new(&self);
+        let operator = Rc::new(Operator::new(&self));
         self.start(&operator).await?;
 
         let checkers = Rc::new(RefCell::new(Checkers::default()));
         let watching = spawn_local(self.clone().watch(checkers.clone(), progress));
         let injecting = spawn_local(self.clone().inject_faults());
-        let operating = spawn_local(operator.follow_timeline(self.clone()));
+        let operating = spawn_local({
+            let (operator, world) = (operator.clone(), self.clone());
+            async move { operator.follow_timeline(&world).await }
+        });
         let calls = callers::send_traffic(&self).await;
         injecting.await?;
 
@@ -153,6 +156,7 @@ impl World {
         convergence.extend(operated.unacknowledged);
         sleep(Duration::from_micros(self.scenario.rest.0)).await;
         checkers.borrow_mut().at_rest(&self);
+        operator.read_usage(&self).await?;
 
         self.is_over.set(true);
         self.edges().iter().for_each(Machine::stop);
@@ -160,6 +164,7 @@ impl World {
         watching.abort();
 
         let mut history = self.history.take();
+        history.log_entries = self.leader().and_then(Machine::applied).unwrap_or(0);
         calls.record(&self, &mut history);
         history.checks.push(Measure::violations(Promise::Convergence, &convergence));
         checkers.take().finish(&self, &operated.acknowledged, &mut history);

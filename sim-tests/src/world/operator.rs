@@ -1,11 +1,11 @@
 //! Changes rules as a user would: through the admin API of any node, trying again until one answers.
 
 use std::cell::Cell;
-use std::rc::Rc;
 use std::time::Duration;
 
 use allot_net::{Channel, Transport, sleep, timeout};
 use allot_proto::v1::admin_service_client::AdminServiceClient;
+use allot_proto::v1::usage_service_client::UsageServiceClient;
 use allot_proto::v1::{self, override_action, set_override_request};
 use anyhow::{Context, Result, anyhow};
 use tonic::{Code, Status};
@@ -21,6 +21,8 @@ const RETRY_AFTER: Duration = Duration::from_millis(50);
 const PATIENCE: Micros = 15 * SECOND;
 /// While there are faults, a new tenant is written this often, to be looked for at the end.
 const CANARY_EVERY: Micros = 500 * MILLISECOND;
+/// The region's counts are up to this far behind the traffic.
+const USAGE_LAG: Duration = Duration::from_secs(3);
 
 pub(super) struct Operator {
     nodes: Vec<AdminServiceClient<Channel>>,
@@ -50,10 +52,30 @@ impl Operator {
         loaded.context("the region elected no leader; is `round_trip` or `disk_sync` too long for one?")
     }
 
-    pub async fn follow_timeline(self, world: Rc<World>) -> Result<Operated> {
+    pub async fn follow_timeline(&self, world: &World) -> Result<Operated> {
         let (unacknowledged, acknowledged) =
-            futures_util::future::join(self.make_changes(&world), self.write_canaries(&world)).await;
+            futures_util::future::join(self.make_changes(world), self.write_canaries(world)).await;
         Ok(Operated { acknowledged: acknowledged?, unacknowledged: unacknowledged? })
+    }
+
+    /// Asks the region how much each shadow rule in `expect` would have throttled.
+    pub async fn read_usage(&self, world: &World) -> Result<()> {
+        let wanted = world.scenario.expect.iter().enumerate().filter(|(_, it)| it.would_throttle.is_some());
+        for (index, expectation) in wanted {
+            sleep(USAGE_LAG).await;
+            let request = v1::GetUsageRequest {
+                rules: expectation.rule.clone().into_iter().collect(),
+                key: expectation.key.clone(),
+                window: Some(Duration::from_micros(world.origin.now() + 60 * SECOND).try_into()?),
+                ..Default::default()
+            };
+            let channel = Transport::plaintext().channel(grpc(0));
+            let Ok(usage) = UsageServiceClient::new(channel).get_usage(request).await else { continue };
+            let shadows = usage.into_inner().rules.into_iter().filter(|rule| rule.shadow);
+            let throttled = shadows.filter_map(|rule| Some(rule.counts?.throttled)).sum();
+            world.history.borrow_mut().readings.entry(index).or_default().would_throttle = Some(throttled);
+        }
+        Ok(())
     }
 
     async fn make_changes(&self, world: &World) -> Result<Vec<String>> {
