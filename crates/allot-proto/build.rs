@@ -1,4 +1,4 @@
-//! Compiles every `.proto` file under `proto/allot/v1`, and Envoy's rate limit service, without `protoc`.
+//! Compiles every `.proto` file under `proto/allot/v1`, the link between regions and Envoy's rate limit service, without `protoc`.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -14,6 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     files.retain(|path| path.extension().is_some_and(|extension| extension == "proto"));
     files.sort();
+    files.push(Path::new(PROTO_ROOT).join("allot/link/v1/link.proto"));
     files.push(Path::new(PROTO_ROOT).join("envoy/service/ratelimit/v3/rls.proto"));
 
     let mut compiler = protox::Compiler::new([PROTO_ROOT])?;

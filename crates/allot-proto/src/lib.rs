@@ -16,6 +16,11 @@ pub mod v1 {
     tonic::include_proto!("allot.v1");
 }
 
+/// The internal API between regions, from `proto/allot/link`.
+pub mod link {
+    tonic::include_proto!("allot.link.v1");
+}
+
 /// Envoy's rate limit service, from `proto/envoy`.
 pub mod envoy {
     tonic::include_proto!("envoy.service.ratelimit.v3");

@@ -91,3 +91,63 @@ pub const WHY_BACK_MS: u64 = 3_600_000;
 
 /// Episodes in one answer.
 pub const MAX_EPISODES: usize = 20;
+
+/// Regions under one coordinator.
+pub const MAX_REGIONS: usize = 32;
+
+/// One message between regions. The largest is a rule file on its way to the coordinator.
+pub const MAX_LINK_MESSAGE_BYTES: usize = MAX_ADMIN_REQUEST_BYTES;
+
+/// For a small call to another region: a new connection with TLS, and a commit, at 300 ms a round trip.
+pub const LINK_CALL_WITHIN: Duration = Duration::from_millis(1500);
+
+/// What an exchange of shares is given on top of that, for each bucket in it.
+pub const EXCHANGE_TIME_PER_BUCKET: Duration = Duration::from_micros(100);
+
+/// Rounds of exchanges begin no closer together, however near the regions are.
+pub const ROUNDS_APART: Duration = Duration::from_millis(100);
+
+/// Lists of concerns that wait for the next round. Past that, regions are not asked for more.
+pub const MAX_QUEUED_CONCERNS: usize = 64;
+
+/// How often the coordinator calls on a region while nothing changes.
+pub const VISIT_EVERY: Duration = Duration::from_millis(500);
+
+/// How often it looks at the roster and the rollouts while nothing changes.
+pub const STEER_EVERY: Duration = Duration::from_millis(500);
+
+/// A rollout stops waiting for a region that has not answered for this long.
+pub const AWAY_AFTER: Duration = Duration::from_secs(10);
+
+/// A call that imports revisions is sent once it has this much, and has at most so many revisions.
+pub const IMPORT_BYTES: usize = 1 << 20;
+pub const IMPORT_COMMANDS: usize = 256;
+pub const IMPORT_WITHIN: Duration = Duration::from_secs(15);
+
+/// How long the coordinator may take over a write that a region passes on, such as a very large apply.
+pub const COORDINATOR_WRITES_WITHIN: Duration = Duration::from_secs(110);
+
+/// Complete rollouts that are kept for people to see.
+pub const MAX_FINISHED_ROLLOUTS: usize = 100;
+
+/// How often a wave that bakes is asked how much it throttles.
+pub const READ_THROTTLING_EVERY: Duration = Duration::from_secs(2);
+
+/// The rate of throttling over this long is compared with the rate over `THROTTLING_BASELINE` before the bake.
+pub const THROTTLING_SPAN: Duration = Duration::from_secs(60);
+pub const THROTTLING_BASELINE: Duration = Duration::from_secs(300);
+
+/// A rule with fewer requests in that span cannot halt a rollout.
+pub const MIN_REQUESTS_TO_HALT: u64 = 100;
+
+/// How long the answer to an override waits for the other regions.
+pub const CONFIRM_OVERRIDE_WITHIN: Duration = Duration::from_secs(4);
+
+/// A region that has not confirmed by then is also asked through each of the others.
+pub const RELAY_OVERRIDE_AFTER: Duration = Duration::from_secs(1);
+
+/// The pause before overrides are sent again to a region that has not confirmed them.
+pub const RESEND_OVERRIDES_AFTER: Duration = Duration::from_millis(500);
+
+/// Well under what a node accepts without a quorum.
+pub const OVERRIDES_PER_CALL: usize = 32;

@@ -1,28 +1,23 @@
 //! A region's node: its Raft host and its services, wired together.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use allot_net::{Address, Clock, Listener, Task, Transport, watch};
+use allot_net::{Address, Clock, Transport, watch};
 use allot_proto::v1::{
-    admin_service_server, cluster_service_server, lease_service_server, usage_service_server,
+    admin_service_server, lease_service_server, region_service_server, usage_service_server,
 };
 use allot_raft::{Disk, Fault, Group, Host};
 use allot_rules::catalog::{Applied, Catalog, Policy};
-use axum::Router;
 use futures_util::FutureExt;
-use futures_util::future::{OptionFuture, Shared, join_all, try_join_all};
 use parking_lot::RwLockReadGuard;
 use tonic::service::Routes;
-use tonic_health::ServingStatus;
 
 use crate::access::Access;
 use crate::admin::{Admin, Forwarding, Home, Ledger, Propose};
-use crate::bounds::STOP_GRACE;
-use crate::cluster::{self, Cluster};
+use crate::federation::{Federation, Inbound, ToCoordinator, link};
 use crate::lease::{self, Granter, Leasing};
-use crate::probes;
 use crate::region::{Command, Matching, Region, Reply};
+use crate::shell::{Listeners, Shell};
 use crate::usage::Usage;
 
 /// Make one with [`Config::new`], and change the fields that you need.
@@ -38,6 +33,8 @@ pub struct Config {
     pub policy: Policy,
     pub max_buckets_per_rule: usize,
     pub transport: Transport,
+    /// The coordinator's nodes. With none, the region has every limit to itself.
+    pub coordinators: Vec<Address>,
 }
 
 impl Config {
@@ -50,6 +47,7 @@ impl Config {
             access: Access::default(),
             max_buckets_per_rule: allot_lease::bounds::DEFAULT_MAX_BUCKETS_PER_RULE,
             transport: Transport::plaintext(),
+            coordinators: Vec::new(),
         }
     }
 }
@@ -67,21 +65,14 @@ pub struct Node {
     host: Host<Region>,
     granter: Granter,
     usage: Arc<Usage>,
-    /// Readiness drops first, while the node still serves.
-    draining: watch::Sender<bool>,
-    stopping: watch::Sender<bool>,
-    servers: Vec<Task>,
-    /// Ends if one of the node's own tasks panics.
-    panicked: Shared<Task>,
+    shell: Shell,
 }
 
 impl Node {
     /// Returns once the node is listening. It does not wait for a leader.
     pub async fn start(config: Config, disk: Arc<dyn Disk>, clock: Clock) -> Result<Self, StartError> {
-        let Config { raft, grpc, http, access, policy, max_buckets_per_rule, transport } = config;
-        let listener = transport.listen(&grpc).await?;
-        let http_listener =
-            OptionFuture::from(http.as_ref().map(|http| transport.listen(http))).await.transpose()?;
+        let listeners = Listeners::bind(&config).await?;
+        let Config { raft, policy, max_buckets_per_rule, transport, coordinators, .. } = config;
         let (published, catalog) = watch::channel(Catalog::default());
         let new_region = {
             let clock = clock.clone();
@@ -94,12 +85,14 @@ impl Node {
         let (usage, rolling_up) =
             Usage::start(host.clone(), policy.home.clone(), transport.clone(), clock.clone());
         let matching = Arc::new(Matching::new(policy.home.to_string(), catalog.clone(), clock.clone()));
+        let federation = Federation::new(&coordinators, &host, &transport, &clock);
         let (admin, replicating) = Admin::start(Home {
             group: group.clone(),
             catalog,
             propose: propose_to_catalog(host.clone()),
             propose_via_leader: propose_via_leader(host.clone()),
             ledger: Some(Ledger { granter: granter.clone(), matching: matching.clone() }),
+            federation: federation.clone(),
             policy,
             transport: transport.clone(),
             clock: clock.clone(),
@@ -116,27 +109,24 @@ impl Node {
             stopping: stopping.subscribe(),
             streams: Arc::default(),
         });
-        let cluster = cluster_service_server::ClusterServiceServer::new(Cluster(group.clone()));
-        let routes = Routes::new(group.peer_service())
-            .add_service(admin.service())
+        let region = group.config().cluster.clone();
+        let inbound = Inbound::new(region, federation.clone(), admin.clone(), granter.clone(), usage.clone());
+        let routes = Routes::new(admin.clone().service())
             .add_service(usage.clone().service())
-            .add_service(Forwarding::new(cluster, cluster::LEADER_METHODS, group.clone(), transport.clone()))
+            .add_service(link::service(inbound, group.clone(), transport.clone()))
+            .add_service(ToCoordinator(federation.clone()))
             .add_service(Forwarding::new(leasing, lease::LEADER_METHODS, group.clone(), transport));
-        let (routes, reporting) = with_standard_services(routes, &group);
-        let draining = watch::Sender::new(false);
-        let grpc_router = access.guard(routes.prepare().into_axum_router());
-        let http_router = access.guard(probes::router(group.leadership(), draining.subscribe()));
-
-        let serve = |listener: Listener, router: Router| {
-            let mut stopping = stopping.subscribe();
-            let stopped = async move { _ = stopping.wait_for(|stopping| *stopping).await };
-            allot_net::spawn(listener.serve(router.with_state(()), stopped, STOP_GRACE))
-        };
-        let mut servers = vec![serve(listener, grpc_router)];
-        servers.extend(http_listener.map(|listener| serve(listener, http_router)));
-        let panicked =
-            allot_net::spawn(until_one_panics(vec![granting, rolling_up, replicating, reporting])).shared();
-        Ok(Self { host, granter, usage, draining, stopping, servers, panicked })
+        let public = [
+            usage_service_server::SERVICE_NAME,
+            lease_service_server::SERVICE_NAME,
+            admin_service_server::SERVICE_NAME,
+            region_service_server::SERVICE_NAME,
+        ];
+        let mut tasks = vec![granting, rolling_up, replicating];
+        tasks.extend(federation.map(|federation| allot_net::spawn(federation.spread_overrides(admin))));
+        let pages = |_| axum::Router::new();
+        let shell = Shell::start(listeners, group, routes, &public, pages, stopping, tasks);
+        Ok(Self { host, granter, usage, shell })
     }
 
     pub fn group(&self) -> &Group {
@@ -154,27 +144,12 @@ impl Node {
 
     /// Waits until the node stops by itself, as on a failed disk.
     pub async fn stopped(&self) -> Fault {
-        tokio::select! {
-            biased;
-            fault = self.group().stopped() => fault,
-            () = self.panicked.clone() => Fault::Internal("a task panicked, which is a bug".to_owned()),
-        }
+        self.shell.stopped().await
     }
 
     /// Hands over leadership, ends the edges' streams, and lets calls finish.
     pub async fn shutdown(self) {
-        self.draining.send(true);
-        self.usage.flush().await;
-        self.group().shutdown().await;
-        self.stopping.send(true);
-        join_all(self.servers).await;
-    }
-}
-
-/// A node that lacks one of its tasks could go on leading, and yet do nothing.
-async fn until_one_panics(tasks: Vec<Task>) {
-    if try_join_all(tasks.into_iter().map(|task| AssertUnwindSafe(task).catch_unwind())).await.is_ok() {
-        std::future::pending().await
+        self.shell.shutdown(self.usage.flush()).await;
     }
 }
 
@@ -193,40 +168,4 @@ fn propose_via_leader(host: Host<Region>) -> Propose<()> {
         let host = host.clone();
         async move { Ok(host.propose_via_leader(&Command::Catalog(command)).await?) }.boxed()
     })
-}
-
-/// Adds reflection, and health, which the task keeps equal to whether the node is in contact with its group.
-fn with_standard_services(routes: Routes, group: &Group) -> (Routes, Task) {
-    const PUBLIC: [&str; 4] = [
-        usage_service_server::SERVICE_NAME,
-        lease_service_server::SERVICE_NAME,
-        admin_service_server::SERVICE_NAME,
-        cluster_service_server::SERVICE_NAME,
-    ];
-    let reflection = || {
-        let builder = tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(allot_proto::FILE_DESCRIPTOR_SET)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-            .with_service_name(tonic_health::pb::health_server::SERVICE_NAME);
-        PUBLIC.into_iter().fold(builder, |builder, name| builder.with_service_name(name))
-    };
-    let (reporter, health) = tonic_health::server::health_reporter();
-    let mut leadership = group.leadership();
-    let reporting = allot_net::spawn(async move {
-        loop {
-            let is_serving = leadership.borrow_and_update().is_ready();
-            let status = if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing };
-            for name in PUBLIC.into_iter().chain([""]) {
-                reporter.set_service_status(name, status).await;
-            }
-            if leadership.changed().await.is_err() {
-                return;
-            }
-        }
-    });
-    let routes = routes
-        .add_service(health)
-        .add_service(reflection().build_v1().expect("the descriptors were compiled with this crate"))
-        .add_service(reflection().build_v1alpha().expect("the descriptors were compiled with this crate"));
-    (routes, reporting)
 }

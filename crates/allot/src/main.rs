@@ -14,6 +14,7 @@ mod dev;
 mod edge;
 mod load;
 mod logging;
+mod regions;
 mod security;
 mod serve;
 mod stop;
@@ -47,7 +48,7 @@ enum Command {
     Load(load::Args),
     /// Start a region with sidecars on this machine, to try things
     Dev(dev::Dev),
-    /// Run one node of a region
+    /// Run one node of a region, or of the coordinator
     Serve(serve::Serve),
     /// Say when a caller was throttled, by which limit, and who set it
     Why(usage::why::Args),
@@ -57,6 +58,10 @@ enum Command {
     Admin(admin::Command),
     /// Look at a region's nodes; add, remove, back up and restore them
     Cluster(cluster::Cluster),
+    /// List the regions of a coordinator; add one, or evict one that is lost
+    Region(regions::Region),
+    /// Follow changes on their way to the regions; pause, resume or abort one
+    Rollout(regions::Rollout),
     /// Make certificates for nodes, edges and people
     Cert(security::cert::Cert),
     /// Make and revoke bearer tokens
@@ -78,6 +83,8 @@ async fn main() -> ExitCode {
         Command::Top(args) => args.run(output).await,
         Command::Admin(command) => command.run(output).await,
         Command::Cluster(cluster) => cluster.run(output).await,
+        Command::Region(region) => region.run(output).await,
+        Command::Rollout(rollout) => rollout.run(output).await,
         Command::Cert(cert) => cert.run(output),
         Command::Token(token) => token.run(output),
         Command::Completions { shell } => print_completions(shell),

@@ -33,7 +33,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn carry_out(mut self, mutation: &Mutation) -> Result<Self> {
+    pub fn carry_out(mut self, mutation: &Mutation, home: &str) -> Result<Self> {
         match mutation {
             Mutation::Apply { definitions, source, prune, enforce } => {
                 self.apply(definitions, source.as_ref(), *prune, *enforce)?;
@@ -42,6 +42,7 @@ impl<'a> Draft<'a> {
             Mutation::Promote { subject, .. } => self.promote_named(subject)?,
             Mutation::PromoteAll { definitions, .. } => self.promote_all(definitions)?,
             Mutation::Rollback { subject, to } => self.roll_back(subject, *to)?,
+            Mutation::Revert { sequence } => self.revert(home, *sequence),
             Mutation::Delete { subject } => {
                 self.catalog.live(subject)?;
                 self.check_dimension_is_unused(subject)?;
@@ -245,6 +246,21 @@ impl<'a> Draft<'a> {
             self.push(subject.clone(), Action::Rollback { to }, after, None);
         }
         Ok(())
+    }
+
+    fn revert(&mut self, home: &str, sequence: u64) {
+        let catalog = self.catalog;
+        for record in catalog.records(home, sequence).iter().rev() {
+            let Change { subject, state, .. } = &record.change;
+            let Some(history) = catalog.history(subject).filter(|history| history.state() == state) else {
+                continue;
+            };
+            let before = history.records().iter().rfind(|earlier| earlier.moment < record.moment);
+            let before = before.map(|earlier| earlier.change.state.clone()).unwrap_or_default();
+            let action =
+                before.latest().map_or(Action::Delete, |latest| Action::Rollback { to: latest.number });
+            self.push(subject.clone(), action, before, None);
+        }
     }
 
     /// With no `source`, the subject keeps the one it has.

@@ -11,6 +11,7 @@
 mod digest;
 mod error;
 mod history;
+mod import;
 mod lifecycle;
 mod lowering;
 mod overrides;
@@ -28,6 +29,7 @@ use serde::{Deserialize, Serialize};
 pub use self::digest::rule_id;
 pub use self::error::CatalogError;
 pub use self::history::History;
+pub use self::import::Holdings;
 pub use self::lowering::Lowered;
 pub use self::overrides::{OverrideEvent, OverrideMutation, OverridePlan, OverrideRecord, OverrideSet};
 pub use self::plan::{Mutation, Plan, Policy, Request, Step, TenantEdit};
@@ -82,8 +84,10 @@ pub struct Catalog {
     overrides: OverrideSet,
     /// Changesets and override records in the order that this catalog took them. A [`Cursor`] is a place in it.
     journal: Vector<Entry>,
-    /// The last sequence number from each home.
-    sequences: BTreeMap<Name, u64>,
+    /// By home.
+    holdings: BTreeMap<Name, Holdings>,
+    /// The place in the journal of each changeset.
+    places: OrdMap<ChangesetId, usize>,
     /// The place in the journal of each changeset, by author and idempotency key.
     answered: OrdMap<(Name, Name), usize>,
 }
@@ -161,11 +165,11 @@ impl Catalog {
 
     /// The sequence number of the last changeset from `home`, or 0.
     pub fn revision(&self, home: &str) -> u64 {
-        self.sequences.get(home).copied().unwrap_or(0)
+        self.holdings.get(home).map_or(0, Holdings::last)
     }
 
     pub fn present(&self) -> Moment {
-        Moment(self.sequences.values().sum())
+        Moment(self.places.len() as u64)
     }
 
     /// The moment of the last changeset made at or before that time.
@@ -198,7 +202,7 @@ impl Catalog {
     }
 
     fn apply_part(&mut self, changeset: Arc<Changeset>, offset: u32, changes: Vec<Change>) -> Applied {
-        if changeset.id.sequence != self.revision(&changeset.id.home) + 1 {
+        if self.places.contains_key(&changeset.id) {
             return Applied::Stale;
         }
         let continues = |unfinished: &mut Box<Unfinished>| {
@@ -225,7 +229,8 @@ impl Catalog {
         let Unfinished { changeset, records, contents } = *unfinished;
         self.current = contents;
         self.unfinished = None;
-        self.sequences.insert(changeset.id.home.clone(), changeset.id.sequence);
+        self.holdings.entry(changeset.id.home.clone()).or_default().add(changeset.id.sequence);
+        self.places.insert(changeset.id.clone(), self.journal.len());
         let stamp = changeset.stamp.clone();
         self.answered.insert((stamp.author.clone(), stamp.idempotency_key.clone()), self.journal.len());
         self.append(&stamp, Event::Changeset(changeset, records.into_iter().collect()));
@@ -262,7 +267,16 @@ impl Catalog {
 
 impl Contents {
     fn add(&mut self, record: &Arc<Record>) {
-        let subject = &record.change.subject;
+        let (subject, id) = (&record.change.subject, &record.changeset.id);
+        let known = self.histories.get(subject).map_or(&[][..], History::records);
+        if known
+            .iter()
+            .rfind(|it| it.changeset.id.home == id.home)
+            .is_some_and(|last| last.changeset.id > *id)
+        {
+            // A later change went past this one.
+            return;
+        }
         if subject.kind == Kind::Rule {
             self.rule_names.insert(rule_id(&subject.name), subject.name.clone());
         }

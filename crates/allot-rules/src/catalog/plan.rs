@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::lifecycle::Draft;
 use super::{
@@ -31,7 +31,7 @@ impl Policy {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request<M> {
     pub author: Name,
     pub reason: String,
@@ -81,7 +81,7 @@ impl Stamp {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mutation {
     Apply {
         definitions: Definitions,
@@ -112,10 +112,14 @@ pub enum Mutation {
     Delete {
         subject: Subject,
     },
+    /// Puts back what one of this home's changesets replaced, except where a later one has replaced that in turn.
+    Revert {
+        sequence: u64,
+    },
 }
 
 /// Creates a tenant or changes part of one. What it does not mention stays.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TenantEdit {
     pub name: Name,
     /// `Some(None)` takes the tenant off its template.
@@ -192,7 +196,8 @@ impl Catalog {
             )));
         }
 
-        let Draft { steps, still_waiting, .. } = Draft::new(self, now_utc_ms).carry_out(&request.mutation)?;
+        let Draft { steps, still_waiting, .. } =
+            Draft::new(self, now_utc_ms).carry_out(&request.mutation, &policy.home)?;
         for before in steps.iter().filter_map(|step| step.before.as_deref()) {
             check_may_replace(before, policy, request.expected_revision)?;
         }
@@ -268,7 +273,7 @@ impl Mutation {
         match *self {
             Self::Apply { enforce, .. } | Self::SetTenant { enforce, .. } => enforce,
             Self::Promote { force, .. } | Self::PromoteAll { force, .. } => force,
-            Self::Rollback { .. } | Self::Delete { .. } => false,
+            Self::Rollback { .. } | Self::Delete { .. } | Self::Revert { .. } => false,
         }
     }
 }
@@ -278,6 +283,7 @@ fn check_may_replace(last: &Record, policy: &Policy, expected: Option<u64>) -> R
     if *home != policy.home {
         return match last.change.action {
             Action::Delete => Ok(()),
+            _ if last.change.state.is_only_for(&policy.home) => Ok(()),
             _ => Err(CatalogError::OtherHome { subject: subject.clone(), home: home.clone() }),
         };
     }

@@ -259,7 +259,7 @@ impl Change {
 pub struct ChangesetId {
     /// The region or coordinator that decided it.
     pub home: Name,
-    /// Counts from 1 in each home, with no gaps. Users know it as the revision.
+    /// Counts from 1 in each home. Users know it as the revision.
     pub sequence: u64,
 }
 

@@ -29,6 +29,12 @@ pub const UNLISTED: Audience = ADMINS;
 /// A path that ends in `*` stands for all that begin with it.
 const ROUTES: &[(&str, Audience)] = &[
     ("/allot.peer.v1.PeerService/*", PEERS),
+    ("/allot.link.v1.LinkService/*", PEERS),
+    ("/allot.v1.RegionService/ListRegions", READERS),
+    ("/allot.v1.RegionService/AddRegion", ADMINS),
+    ("/allot.v1.RegionService/EvictRegions", ADMINS),
+    ("/allot.v1.RegionService/ListRollouts", READERS),
+    ("/allot.v1.RegionService/ControlRollout", ADMINS),
     ("/allot.v1.LeaseService/Lease", EDGES),
     ("/allot.v1.LeaseService/Acquire", EDGES),
     ("/allot.v1.AdminService/Apply", RULE_WRITERS),

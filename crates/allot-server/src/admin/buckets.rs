@@ -25,7 +25,9 @@ impl Admin {
         (_reader, request): (Principal, v1::GetBucketRequest),
     ) -> Result<v1::BucketResponse, Status> {
         let (ledger, buckets) = self.find_buckets(&request.rule, &request.key).await?;
-        ledger.describe(request.rule, request.key, buckets).await
+        let mut response = ledger.describe(request.rule, request.key, &buckets).await?;
+        self.add_shares(ledger, &buckets, &mut response).await;
+        Ok(response)
     }
 
     pub(super) async fn fill_bucket(
@@ -35,10 +37,13 @@ impl Admin {
         let (ledger, buckets) = self.find_buckets(&request.rule, &request.key).await?;
         for bucket in buckets.iter().flatten() {
             ledger.granter.reset(bucket.key.clone()).await?;
+            self.reset_elsewhere(bucket).await?;
         }
         let v1::ResetBucketRequest { rule, key, reason } = request;
         tracing::warn!(?rule, ?key, author = ?principal.name, ?reason, "bucket reset");
-        ledger.describe(rule, key, buckets).await
+        let mut response = ledger.describe(rule, key, &buckets).await?;
+        self.add_shares(ledger, &buckets, &mut response).await;
+        Ok(response)
     }
 
     /// The enforced bucket, and the shadow one if its limit differs.
@@ -78,14 +83,14 @@ impl Ledger {
         &self,
         rule: String,
         key: BTreeMap<String, String>,
-        buckets: [Option<Bucket>; 2],
+        buckets: &[Option<Bucket>; 2],
     ) -> Result<v1::BucketResponse, Status> {
         let edges = self.granter.edges().await?;
         let mut states = [None, None];
         for (state, bucket) in states.iter_mut().zip(buckets) {
             *state = match bucket {
                 Some(Bucket { key, limit: Some(limit) }) => {
-                    Some(bucket_state(limit, self.granter.inspect(key, limit.limit).await?, &edges))
+                    Some(bucket_state(*limit, self.granter.inspect(key.clone(), limit.limit).await?, &edges))
                 }
                 Some(Bucket { limit: None, .. }) => {
                     let limit =
@@ -141,5 +146,6 @@ fn bucket_state(
         throttling: view.dry,
         edge_count: view.holdings.len() as u64,
         holdings: holdings.collect(),
+        ..Default::default()
     }
 }

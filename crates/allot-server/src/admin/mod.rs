@@ -7,6 +7,7 @@ mod forward;
 mod overrides;
 mod reads;
 mod refusal;
+mod regions;
 mod service;
 mod view;
 mod writes;
@@ -25,6 +26,7 @@ pub use self::forward::Forwarding;
 pub(crate) use self::view::{timestamp, utc_ms};
 use crate::access::Principal;
 use crate::bounds::{LEADER_WAIT, MAX_ADMIN_REQUEST_BYTES};
+use crate::federation::Federation;
 
 /// Puts a command in the log.
 pub type Propose<T> = Box<dyn Fn(Command) -> BoxFuture<'static, Result<T, Status>> + Send + Sync>;
@@ -39,6 +41,8 @@ pub struct Home {
     /// Works on any node.
     pub propose_via_leader: Propose<()>,
     pub ledger: Option<Ledger>,
+    /// For a region that has a coordinator.
+    pub federation: Option<Arc<Federation>>,
     pub policy: Policy,
     pub transport: Transport,
     pub clock: Clock,

@@ -22,14 +22,9 @@ impl Admin {
         parse: fn(Q) -> Parsed<OverrideMutation>,
     ) -> Result<v1::OverrideResult, Status> {
         let (options, mutation) = parse(message)?;
-        if let OverrideMutation::Set { region: Some(region), .. } = &mutation
-            && *region != self.home.policy.home
-        {
-            let here = &self.home.policy.home;
-            return Err(Status::invalid_argument(format!(
-                "there is no region {region:?}; this one is {here:?}"
-            )));
-        }
+        let region =
+            if let OverrideMutation::Set { region, .. } = &mutation { region.as_ref() } else { None };
+        self.check_takes_overrides(region)?;
         let (request, dry_run) = principal.request(options, mutation);
         let (view, _) = self.best_view().await;
         let planned = run_blocking(move || {
@@ -41,18 +36,21 @@ impl Admin {
         });
         let OverridePlan { record, lowered } = planned.await?;
 
+        let mut regions = Vec::new();
         if !dry_run {
             self.accept(&record)?;
             let mut unreplicated = self.unreplicated.subscribe();
             // Running out of time is not a failure: the answer says that the override is not replicated yet.
-            let _ = timeout(LEADER_WAIT, unreplicated.wait_for(|records| !records.contains(&record))).await;
+            let replicated =
+                timeout(LEADER_WAIT, unreplicated.wait_for(|records| !records.contains(&record)));
+            (_, regions) = futures_util::future::join(replicated, self.confirm_elsewhere(&record)).await;
         }
         let mut view = self.view(self.replica());
         if view.catalog.merge_override(record.clone()) {
             view.unreplicated.push(record.clone());
         }
         let emergency = view.emergency(view.catalog.overrides().history(record.emergency.id), None);
-        Ok(v1::OverrideResult { r#override: emergency, dry_run, lowered: show(lowered) })
+        Ok(v1::OverrideResult { r#override: emergency, dry_run, lowered: show(lowered), regions })
     }
 
     pub(super) async fn read_overrides(
@@ -81,7 +79,7 @@ impl Admin {
         (self.view(self.replica()), !matches!(current, Ok(Ok(_))))
     }
 
-    fn accept(&self, record: &Arc<OverrideRecord>) -> Result<(), Status> {
+    pub(super) fn accept(&self, record: &Arc<OverrideRecord>) -> Result<(), Status> {
         let mut full = false;
         self.unreplicated.send_if_modified(|records| {
             let is_new = !records.contains(record);

@@ -35,10 +35,6 @@ impl View {
     }
 }
 
-pub fn revision(view: &View, _: v1::GetRevisionRequest) -> Result<v1::GetRevisionResponse, Status> {
-    Ok(v1::GetRevisionResponse { revision: view.revision() })
-}
-
 pub fn item(view: &View, request: v1::GetItemRequest) -> Result<v1::GetItemResponse, Status> {
     let (subject, at_utc_ms) = (view::subject(request.subject)?, view::utc_ms(request.at)?);
     let moment = view.moment(at_utc_ms);

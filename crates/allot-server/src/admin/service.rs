@@ -43,7 +43,7 @@ impl AdminService for Admin {
     }
 
     async fn get_revision(&self, request: Request<GetRevisionRequest>) -> Answer<GetRevisionResponse> {
-        self.read(None, split(request), reads::revision).await.map(Response::new)
+        self.read_revision(split(request)).await.map(Response::new)
     }
 
     async fn get_item(&self, request: Request<GetItemRequest>) -> Answer<GetItemResponse> {

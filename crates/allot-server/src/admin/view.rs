@@ -14,12 +14,14 @@ use tonic::Status;
 
 use super::{Admin, refusal};
 use crate::bounds::{MAX_ADMIN_PAGE_BYTES, MAX_LISTED};
+use crate::federation::COORDINATOR;
 
 /// All that one call reads, fixed when it begins.
 pub struct View {
     pub catalog: Catalog,
     pub policy: Policy,
     pub now_utc_ms: u64,
+    pub has_coordinator: bool,
     /// Override records that `catalog` has only because this node merged them in.
     pub unreplicated: Vec<Arc<OverrideRecord>>,
 }
@@ -28,13 +30,19 @@ impl Admin {
     pub(super) fn view(&self, mut catalog: Catalog) -> View {
         let mut unreplicated = self.unreplicated.borrow().clone();
         unreplicated.retain(|record| catalog.merge_override(record.clone()));
-        View { catalog, policy: self.home.policy.clone(), now_utc_ms: self.home.clock.utc_ms(), unreplicated }
+        View {
+            catalog,
+            policy: self.home.policy.clone(),
+            now_utc_ms: self.home.clock.utc_ms(),
+            has_coordinator: self.home.federation.is_some(),
+            unreplicated,
+        }
     }
 }
 
 impl View {
     pub fn revision(&self) -> u64 {
-        self.catalog.revision(&self.policy.home)
+        self.catalog.revision(if self.has_coordinator { COORDINATOR } else { &self.policy.home })
     }
 
     pub fn record(&self, record: &Record) -> v1::Item {

@@ -15,7 +15,7 @@ pub type Parsed<M> = Result<(Option<v1::WriteOptions>, M), Status>;
 impl Principal {
     /// Also gives whether it is a dry run.
     pub(super) fn request<M>(self, options: Option<v1::WriteOptions>, mutation: M) -> (Request<M>, bool) {
-        let v1::WriteOptions { reason, idempotency_key, expected_revision, dry_run } =
+        let v1::WriteOptions { reason, idempotency_key, expected_revision, dry_run, .. } =
             options.unwrap_or_default();
         let idempotency_key =
             optional(idempotency_key).unwrap_or_else(|| format!("{:016x}", allot_net::random_u64()).into());
@@ -46,7 +46,24 @@ impl Admin {
         parse: fn(Q) -> Parsed<Mutation>,
     ) -> Result<v1::ChangeResult, Status> {
         let (options, mutation) = run_blocking(move || parse(message)).await?;
-        let (request, dry_run) = principal.clone().request(options, mutation);
+        let region_revision = options.as_ref().and_then(|options| options.expected_region_revision);
+        let (mut request, dry_run) = principal.clone().request(options, mutation);
+        if let Some(federation) = &self.home.federation {
+            if !federation.is_local(&request.mutation, &self.current().await?) {
+                return federation.write(principal, request, dry_run).await;
+            }
+            request.expected_revision = region_revision.or(request.expected_revision);
+        }
+        self.carry_out(principal, request, dry_run).await
+    }
+
+    /// Decides a request in this home.
+    pub(crate) async fn carry_out(
+        &self,
+        principal: Principal,
+        request: Request<Mutation>,
+        dry_run: bool,
+    ) -> Result<v1::ChangeResult, Status> {
         let _turn = if dry_run { None } else { Some(self.turn.lock().await) };
 
         let view = self.view(self.current().await?);
@@ -109,7 +126,11 @@ impl View {
             newly.chain(still).filter(|(_, change)| change.state.awaiting_promotion().is_some());
         let made_one = plan.replayed || !(dry_run || plan.steps.is_empty());
         v1::ChangeResult {
-            revision: if made_one { plan.changeset.id.sequence } else { self.revision() },
+            revision: if made_one {
+                plan.changeset.id.sequence
+            } else {
+                self.catalog.revision(&self.policy.home)
+            },
             dry_run,
             replayed: plan.replayed,
             change_count: plan.steps.len() as u64,
@@ -117,6 +138,7 @@ impl View {
             awaiting_promotion_count: waiting.clone().count() as u64,
             first_awaiting_promotion: waiting.next().map(|(changeset, change)| self.item(changeset, change)),
             changes: view::page(changes).0,
+            coordinated: &*self.policy.home == crate::federation::COORDINATOR,
         }
     }
 }

@@ -1,7 +1,8 @@
 //! The handle to the one task that grants, while this node leads.
 
+use allot_lease::global::{Stake, Subject};
 use allot_lease::message::{Batch, Reply};
-use allot_lease::{Acquired, BucketView, Charge, EdgeId};
+use allot_lease::{Acquired, BucketView, Charge, EdgeId, Ledger, Now};
 use allot_net::{Clock, Task};
 use allot_raft::Host;
 use allot_rules::{BucketKey, Limit};
@@ -10,7 +11,7 @@ use tonic::Status;
 
 use super::term;
 use crate::bounds::{GRANTER_ANSWERS_WITHIN, MAX_QUEUED_INPUTS, MAX_UNREAD_MESSAGES};
-use crate::region::Region;
+use crate::region::{BucketStore, Region};
 
 pub(super) enum Input {
     Attach { edge: EdgeId, name: String, stream: u64, session: u64, outbox: mpsc::Sender<Output> },
@@ -20,7 +21,12 @@ pub(super) enum Input {
     Inspect { key: BucketKey, limit: Limit, reply: oneshot::Sender<BucketView> },
     Reset { key: BucketKey, reply: oneshot::Sender<()> },
     Edges { reply: oneshot::Sender<Vec<ConnectedEdge>> },
+    Errand(Errand),
+    AwaitShortage { reply: oneshot::Sender<()> },
 }
+
+/// Work on the ledger for another region's sake. It gives what to do once its changes are committed.
+pub(super) type Errand = Box<dyn FnOnce(&mut Ledger, Now, &BucketStore) -> Box<dyn FnOnce() + Send> + Send>;
 
 pub(super) enum Output {
     Began { utc_ns: u64, edges: u32 },
@@ -85,6 +91,32 @@ impl Granter {
 
     pub async fn edges(&self) -> Result<Vec<ConnectedEdge>, Status> {
         self.call(|reply| Input::Edges { reply }).await
+    }
+
+    /// Runs `work` on the ledger, and returns once what it changed is committed.
+    pub(crate) async fn with_ledger<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Ledger, Now, &BucketStore) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        self.call(|reply| {
+            Input::Errand(Box::new(move |ledger, now, committed| {
+                let value = work(ledger, now, committed);
+                Box::new(move || _ = reply.send(value))
+            }))
+        })
+        .await
+    }
+
+    /// What this region has of a global bucket.
+    pub async fn stake(&self, subject: Subject) -> Result<Stake, Status> {
+        self.with_ledger(move |ledger, now, committed| ledger.stake(&subject, now, committed)).await
+    }
+
+    /// Waits until a global bucket has run short.
+    pub(crate) async fn shortage(&self) -> Result<(), Status> {
+        let (reply, shortage) = oneshot::channel();
+        _ = self.inputs.send(Input::AwaitShortage { reply }).await;
+        shortage.await.map_err(|_| Status::unavailable("this node has stopped granting"))
     }
 
     async fn call<T>(&self, input: impl FnOnce(oneshot::Sender<T>) -> Input) -> Result<T, Status> {

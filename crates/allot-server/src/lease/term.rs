@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use allot_lease::global::bounds::EXCHANGE_PAGE;
 use allot_lease::{EdgeId, Ledger, LedgerClock, Moment};
 use allot_net::Clock;
 use allot_raft::{Host, Proposal};
@@ -77,20 +78,24 @@ struct Term<'a> {
     rounds: VecDeque<Round>,
     committed_round: u64,
     logged_at: Moment,
+    /// The coordinator's calls that wait for a global bucket to run short.
+    lookouts: Vec<oneshot::Sender<()>>,
 }
 
 impl<'a> Term<'a> {
     fn new(term: u64, host: &'a Host<Region>, clock: &'a Clock, max_buckets_per_rule: usize) -> Self {
+        let seat = host.read().seat.clone();
         Self {
             term,
             host,
             clock,
-            ledger: Ledger::new(max_buckets_per_rule, allot_net::random_u64()),
+            ledger: Ledger::new(max_buckets_per_rule, allot_net::random_u64()).with_seat(seat),
             ledger_clock: host.read().buckets.resume_clock(),
             sessions: BTreeMap::new(),
             rounds: VecDeque::new(),
             committed_round: 0,
             logged_at: Moment::default(),
+            lookouts: Vec::new(),
         }
     }
 
@@ -159,11 +164,19 @@ impl<'a> Term<'a> {
         let (time, mut answers, mut reports) = (self.time(), Vec::new(), 0);
         let (replica, mut next) = (self.host.read(), Some(first));
         while let Some(input) = next {
-            reports += if let Input::Batch { batch, .. } = &input { batch.reports.len().max(1) } else { 1 };
+            reports += match &input {
+                Input::Batch { batch, .. } => batch.reports.len().max(1),
+                Input::Errand(_) => EXCHANGE_PAGE,
+                _ => 1,
+            };
             answers.extend(self.decide(input, time, &replica.buckets));
             next = if reports < MAX_REPORTS_PER_ROUND { inbox.try_recv().ok() } else { None };
         }
         drop(replica);
+        if self.ledger.has_urgent_concerns() {
+            self.lookouts.retain(|lookout| !lookout.is_closed());
+            self.lookouts.pop().into_iter().for_each(|lookout| _ = lookout.send(()));
+        }
         let mut recalls = BTreeMap::<EdgeId, Vec<_>>::new();
         for (edge, key) in self.ledger.take_recalls() {
             recalls.entry(edge).or_default().push(key);
@@ -232,6 +245,12 @@ impl<'a> Term<'a> {
                 self.ledger.reset(&key, now, committed);
                 Answer::call(reply, ())
             }
+            Input::Errand(errand) => Answer::Call(errand(&mut self.ledger, now, committed)),
+            Input::AwaitShortage { reply } => {
+                self.lookouts.retain(|lookout| !lookout.is_closed());
+                self.lookouts.push(reply);
+                return None;
+            }
             Input::Edges { reply } => {
                 let edges = self
                     .sessions
@@ -254,7 +273,10 @@ impl<'a> Term<'a> {
     fn log(&mut self, time: LedgerTime, answers: Vec<Answer>) {
         let mut records = Vec::new();
         let number = self.ledger.take_changes(time.now.at, |change| records.push(change.into()));
-        let commit = self.host.propose_in_term(self.term, &Command::Ledger(LedgerEntry { time, records }));
+        let (entry, events) = (LedgerEntry { time, records }, self.ledger.take_seat_events());
+        let command =
+            if events.is_empty() { Command::Ledger(entry) } else { Command::Seat(Some(entry), events) };
+        let commit = self.host.propose_in_term(self.term, &command);
         self.rounds.push_back(Round { number, commit, answers });
         self.logged_at = time.now.at;
     }

@@ -5,6 +5,7 @@ mod matching;
 
 use std::iter::once;
 
+use allot_lease::global::{Seat, SeatEvent};
 use allot_net::{Clock, watch};
 use allot_raft::{Context, StateMachine};
 use allot_rules::catalog::{self, Applied, Catalog};
@@ -12,12 +13,16 @@ use serde::{Deserialize, Serialize};
 
 pub use self::buckets::{BucketStore, LedgerEntry, LedgerTime, Record};
 pub use self::matching::Matching;
+use crate::federation::link::Directory;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
     Catalog(catalog::Command),
     Ledger(LedgerEntry),
     Usage(allot_usage::Entry),
+    /// Changes to the seat, in one entry with the buckets that gave or took the shares.
+    Seat(Option<LedgerEntry>, Vec<SeatEvent>),
+    Directory(Directory),
 }
 
 #[derive(Debug)]
@@ -37,6 +42,8 @@ pub struct Region {
     pub catalog: Catalog,
     pub buckets: BucketStore,
     pub usage: allot_usage::History,
+    pub seat: Seat,
+    pub directory: Directory,
     /// Tells this node's services of each change to the catalog.
     published: watch::Sender<Catalog>,
 }
@@ -47,6 +54,8 @@ impl Region {
             catalog: Catalog::default(),
             buckets: BucketStore::new(clock),
             usage: Default::default(),
+            seat: Seat::default(),
+            directory: Directory::default(),
             published,
         }
     }
@@ -56,6 +65,17 @@ impl Region {
             Command::Catalog(command) => Reply::Catalog(self.catalog.apply(command)),
             Command::Usage(entry) => {
                 self.usage.apply(entry);
+                Reply::Stored
+            }
+            Command::Seat(entry, events) => {
+                entry.into_iter().for_each(|entry| self.buckets.apply(entry, context.replayed));
+                events.into_iter().for_each(|event| self.seat.apply(event));
+                Reply::Stored
+            }
+            Command::Directory(directory) => {
+                if directory.revision > self.directory.revision {
+                    self.directory = directory;
+                }
                 Reply::Stored
             }
             Command::Ledger(entry) => {
@@ -85,6 +105,8 @@ impl StateMachine for Region {
         let commands =
             self.catalog.replay().map(Command::Catalog).chain(self.buckets.replay().map(Command::Ledger));
         let commands = commands.chain(self.usage.replay().map(Command::Usage));
+        let seat = self.seat.replay().map(|event| Command::Seat(None, vec![event]));
+        let commands = commands.chain(seat).chain(once(Command::Directory(self.directory.clone())));
         Box::new(commands.map(Chunk::Command).chain(once(Chunk::End)))
     }
 

@@ -60,11 +60,29 @@ impl Command {
     }
 }
 
+fn show_regions(regions: &[v1::bucket_state::RegionShare]) {
+    let rows = regions.iter().map(|it| match &*it.problem {
+        "" => [
+            it.region.clone(),
+            format!("{:.1}/s", it.demand_per_second),
+            format!("{:.1}%", it.share * 100.0),
+            it.free.to_string(),
+            if it.throttling { "throttling".into() } else { String::new() },
+        ],
+        problem => [it.region.clone(), "?".into(), "?".into(), "?".into(), format!("no answer: {problem}")],
+    });
+    table(["REGION", "DEMAND", "SHARE", "FREE", ""], rows).lines().for_each(|line| outln!("  {line}"));
+}
+
 fn show(place: &str, state: &v1::BucketState) {
     if state.unlimited {
         return outln!("{place}: unlimited");
     }
     outln!("{place}: {}", text::winning_limit(state.limit.as_ref()));
+    if !state.regions.is_empty() {
+        show_regions(&state.regions);
+        outln!("  In {}:", Clean(&state.region));
+    }
     let refill = match state.used {
         0 => String::new(),
         _ => format!("; full in {}", output::wire_span(state.full_in)),

@@ -17,6 +17,12 @@ impl Session {
         self.format.show(result, |result| {
             list(result)?;
             conclude(result);
+            if result.coordinated && result.change_count > 0 && !result.dry_run {
+                let (flags, revision) = (self.client.flags(), result.revision);
+                outln!(
+                    "It is on its way to the regions. To follow it:\n  allot rollout status{flags} {revision}"
+                );
+            }
             self.suggest_promotion(result, files);
             Ok(())
         })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use allot_proto::v1::{self, r#override::State, set_override_request::Target};
 use allot_rules::{Factor, LimitSpec, OverrideAction, Rate};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ArgGroup;
 use prost_types::Timestamp;
 
@@ -123,7 +123,14 @@ impl Command {
         format.show(&result, |result| {
             report(client, result);
             Ok(())
-        })
+        })?;
+        let unconfirmed = regions(&result, false);
+        ensure!(
+            unconfirmed.is_empty(),
+            "not confirmed by {unconfirmed}; the regions that have it keep sending it, and `allot override list` \
+             there shows whether it has arrived"
+        );
+        Ok(())
     }
 }
 
@@ -148,6 +155,12 @@ pub async fn fetch(
     Ok(all)
 }
 
+/// The other regions that have confirmed, or that have not.
+fn regions(result: &v1::OverrideResult, confirmed: bool) -> String {
+    let regions = result.regions.iter().filter(|it| it.confirmed == confirmed);
+    regions.map(|it| Clean(&it.region).to_string()).collect::<Vec<_>>().join(", ")
+}
+
 fn report(client: &Client, result: &v1::OverrideResult) {
     let Some(emergency) = &result.r#override else { return };
     let (id, state) = (&emergency.id, text::word(emergency.state().as_str_name()));
@@ -158,6 +171,9 @@ fn report(client: &Client, result: &v1::OverrideResult) {
     }
     if result.dry_run {
         return outln!("Dry run. Nothing was changed.");
+    }
+    if result.regions.iter().any(|it| it.confirmed) {
+        outln!("Confirmed by {}.", regions(result, true));
     }
     if emergency.state() == State::Active {
         outln!(

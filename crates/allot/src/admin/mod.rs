@@ -124,6 +124,7 @@ impl WriteArgs {
             idempotency_key: self.idempotency_key.clone().unwrap_or_else(random),
             expected_revision: self.expect_revision,
             dry_run: self.dry_run,
+            expected_region_revision: None,
         }
     }
 
@@ -131,8 +132,9 @@ impl WriteArgs {
     async fn options_based_on_present(&self, client: &Client) -> Result<v1::WriteOptions> {
         let mut options = self.options();
         if options.expected_revision.is_none() && !options.dry_run {
-            options.expected_revision =
-                Some(call!(client, get_revision, v1::GetRevisionRequest {}).await?.revision);
+            let present = call!(client, get_revision, v1::GetRevisionRequest {}).await?;
+            (options.expected_revision, options.expected_region_revision) =
+                (Some(present.revision), present.region_revision);
         }
         Ok(options)
     }

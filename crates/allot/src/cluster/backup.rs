@@ -11,6 +11,7 @@ use allot_proto::v1::{BackupRequest, GetStatusRequest};
 use allot_raft::backup::{Reader, Summary};
 use allot_raft::offline;
 use allot_rocksdb::RocksDisk;
+use allot_server::coordinator::Machine;
 use allot_server::region::Region;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
@@ -18,7 +19,7 @@ use serde_json::json;
 use super::status::size;
 use crate::client::{CallError, Client};
 use crate::output::{Clean, Format, print_json};
-use crate::serve::config::ConfigArgs;
+use crate::serve::config::{ConfigArgs, Loaded};
 
 #[derive(clap::Args)]
 pub struct Backup {
@@ -95,7 +96,7 @@ impl Backup {
 
 impl Restore {
     pub async fn run(self, format: Format) -> Result<()> {
-        let (config, data_dir) = self.config.load()?;
+        let Loaded { config, coordinator, data_dir } = self.config.load()?;
         let Summary { cluster, index, .. } = verify(&self.file)?;
         ensure!(
             cluster == config.raft.cluster,
@@ -104,8 +105,11 @@ impl Restore {
             config.raft.cluster
         );
         let disk = Arc::new(RocksDisk::open(&data_dir)?);
-        let restore = offline::restore::<Region>(&config.raft, disk, open(&self.file)?);
-        restore.await.with_context(|| format!("cannot restore into {}", data_dir.display()))?;
+        let restored = match coordinator {
+            None => offline::restore::<Region>(&config.raft, disk, open(&self.file)?).await,
+            Some(_) => offline::restore::<Machine>(&config.raft, disk, open(&self.file)?).await,
+        };
+        restored.with_context(|| format!("cannot restore into {}", data_dir.display()))?;
         report_sole_member(&config.raft, index, format);
         Ok(())
     }
@@ -113,7 +117,7 @@ impl Restore {
 
 impl Recover {
     pub async fn run(self, format: Format) -> Result<()> {
-        let (config, data_dir) = self.config.load()?;
+        let Loaded { config, coordinator, data_dir } = self.config.load()?;
         ensure!(data_dir.is_dir(), "there is no data directory {}", data_dir.display());
         for address in config.raft.members.values() {
             let mut request = tonic::Request::new(GetStatusRequest {});
@@ -133,8 +137,12 @@ impl Recover {
              of the nodes can be started again, do that. Otherwise repeat this with --yes",
             config.raft.node
         );
-        let recover = offline::recover::<Region>(&config.raft, Arc::new(RocksDisk::open(&data_dir)?));
-        let index = recover.await.with_context(|| format!("cannot recover {}", data_dir.display()))?;
+        let disk = Arc::new(RocksDisk::open(&data_dir)?);
+        let recovered = match coordinator {
+            None => offline::recover::<Region>(&config.raft, disk).await,
+            Some(_) => offline::recover::<Machine>(&config.raft, disk).await,
+        };
+        let index = recovered.with_context(|| format!("cannot recover {}", data_dir.display()))?;
         report_sole_member(&config.raft, index, format);
         Ok(())
     }

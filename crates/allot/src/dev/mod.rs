@@ -1,24 +1,26 @@
 //! `allot dev`: a real deployment on this machine, one process for each node and edge.
 
+mod layout;
 mod process;
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use allot_proto::v1::{self, region::State};
+use allot_server::federation::COORDINATOR;
 use anyhow::{Context, Result, ensure};
 use futures_util::future::{join_all, select_all, try_join_all};
 use serde_json::{Value, json};
 
+use self::layout::{Layout, NODES, Place, Ports};
 use self::process::{Endpoint, Process};
-use crate::client::NodeArgs;
-use crate::output::{Format, shell_word, table};
+use crate::client::{Client, NodeArgs};
+use crate::output::{Format, count, shell_word, table};
 
-const REGION: &str = "r1";
-const NODES: u16 = 3;
 const DEFAULT_BASE_PORT: u16 = 7400;
+const REGIONS_READY_WITHIN: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Dev {
@@ -28,10 +30,13 @@ pub struct Dev {
     /// Where to keep data, logs and endpoints.json [default: a temporary directory, removed on exit]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// How many sidecars to start
+    /// How many regions to start. Several also get a coordinator
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=9))]
+    regions: u16,
+    /// How many sidecars to start in each region
     #[arg(long, default_value_t = 2, value_name = "N", value_parser = clap::value_parser!(u16).range(..=100))]
     edges: u16,
-    /// The first port. Each node, and then each edge, takes the next two: gRPC and HTTP
+    /// The first port. Region by region, each node and then each edge takes the next two: gRPC and HTTP. The coordinator's come last
     #[arg(long, default_value_t = DEFAULT_BASE_PORT, value_name = "P", value_parser = clap::value_parser!(u16).range(1..))]
     base_port: u16,
     /// How long the sidecars let a request wait for the region
@@ -43,6 +48,7 @@ struct Deployment {
     directory: PathBuf,
     nodes: Vec<Process>,
     edges: Vec<Process>,
+    coordinators: Vec<Process>,
 }
 
 impl Dev {
@@ -51,7 +57,7 @@ impl Dev {
         if let Some(rules) = &self.rules {
             crate::admin::RuleFiles::read(std::slice::from_ref(rules))?;
         }
-        let ports = self.free_ports().await?;
+        let layout = Layout::new(self.regions, self.edges, &self.free_ports().await?);
         let (directory, _removed_on_exit) = match &self.data_dir {
             Some(directory) => (std::path::absolute(directory)?, None),
             None => {
@@ -60,10 +66,11 @@ impl Dev {
             }
         };
         fs::create_dir_all(&directory).with_context(|| format!("cannot create {}", directory.display()))?;
-        let mut deployment = Deployment { directory, nodes: Vec::new(), edges: Vec::new() };
-        deployment.claim_directory()?;
+        let mut deployment =
+            Deployment { directory, nodes: Vec::new(), edges: Vec::new(), coordinators: Vec::new() };
+        deployment.claim_directory(&layout)?;
         let run = async {
-            deployment.start(&ports, &self).await?;
+            deployment.start(&layout, &self).await?;
             deployment.announce(format, self.base_port, self.rules.is_some())?;
             deployment.report_exits().await
         };
@@ -77,8 +84,8 @@ impl Dev {
     }
 
     /// A gRPC and an HTTP address for each node and edge.
-    async fn free_ports(&self) -> Result<Vec<[SocketAddr; 2]>> {
-        let count = 2 * (NODES + self.edges);
+    async fn free_ports(&self) -> Result<Vec<Ports>> {
+        let count = 2 * (self.regions * (NODES + self.edges) + if self.regions > 1 { NODES } else { 0 });
         let last = self.base_port.checked_add(count - 1);
         let last = last.with_context(|| format!("{count} ports are needed; choose a lower --base-port"))?;
         let addresses: Vec<_> =
@@ -105,56 +112,70 @@ impl Deployment {
     }
 
     /// Makes sure that no node runs here, before its files are written anew.
-    fn claim_directory(&self) -> Result<()> {
-        for id in 1..=NODES {
-            allot_rocksdb::lock(&self.directory.join(format!("node-{id}")))?;
+    fn claim_directory(&self, layout: &Layout) -> Result<()> {
+        let has = |name: &str| self.directory.join(name).is_dir();
+        let before =
+            (1..).take_while(|region| has(&format!("r{region}-node-1"))).count().max(has("node-1").into());
+        ensure!(
+            [0, layout.regions.len()].contains(&before),
+            "{} has the data of {}; give --regions {before}, or another --data-dir",
+            self.directory.display(),
+            count(before, "region")
+        );
+        for node in layout.regions.iter().flat_map(|region| &region.nodes).chain(&layout.coordinators) {
+            allot_rocksdb::lock(&self.directory.join(&node.name))?;
         }
         // Its existence says that everything is ready.
         let _ = fs::remove_file(self.endpoints_file());
         Ok(())
     }
 
-    async fn start(&mut self, ports: &[[SocketAddr; 2]], options: &Dev) -> Result<()> {
-        let (node_ports, edge_ports) = ports.split_at(NODES.into());
-        let members: BTreeMap<u16, _> = (1..).zip(node_ports.iter().map(|[grpc, _]| *grpc)).collect();
-        for (id, &[grpc, http]) in (1..).zip(node_ports) {
-            let name = format!("node-{id}");
-            let members: String =
-                members.iter().map(|(id, address)| format!("  {id}: {address}\n")).collect();
-            let text = format!(
-                "region: {REGION}\nnode: {id}\ndata_dir: {name}\nmin_shadow: 0s\nmembers:\n{members}"
-            );
+    fn start_group(&self, group: &str, members: &[Place], settings: &str) -> Result<Vec<Process>> {
+        let listed: String =
+            (1..).zip(members).map(|(id, it)| format!("  {id}: {}\n", it.ports[0])).collect();
+        let start = |(id, Place { name, ports: [grpc, http] }): (u16, &Place)| {
+            let text = format!("{settings}node: {id}\ndata_dir: {name}\nmin_shadow: 0s\nmembers:\n{listed}");
             let config = self.directory.join(format!("{name}.yaml"));
             fs::write(&config, text).with_context(|| format!("cannot write {}", config.display()))?;
-            let arguments = ["serve", "--config", utf8(&config)?];
-            self.nodes.push(Process::start(
-                name,
-                &self.directory,
-                Endpoint::new(REGION, grpc, http, &arguments)?,
-            )?);
-        }
-        try_join_all(self.nodes.iter_mut().map(Process::ready)).await?;
+            let endpoint = Endpoint::new(group, *grpc, *http, &["serve", "--config", utf8(&config)?])?;
+            Process::start(name.clone(), &self.directory, endpoint)
+        };
+        (1..).zip(members).map(start).collect()
+    }
 
+    async fn start(&mut self, layout: &Layout, options: &Dev) -> Result<()> {
+        for region in &layout.regions {
+            self.nodes.extend(self.start_group(&region.name, &region.nodes, &layout.settings_of(region))?);
+        }
+        self.coordinators =
+            self.start_group(COORDINATOR, &layout.coordinators, &layout.coordinator_settings())?;
+        try_join_all(self.nodes.iter_mut().chain(&mut self.coordinators).map(Process::ready)).await?;
+
+        let home =
+            if layout.coordinators.is_empty() { &layout.regions[0].nodes } else { &layout.coordinators };
+        let home = NodeArgs::loopback(home.iter().map(|node| node.ports[0].into()).collect());
         if let Some(rules) = &options.rules {
-            let nodes = NodeArgs::loopback(members.values().map(|&address| address.into()).collect());
-            crate::admin::apply_enforced(nodes, rules, "allot dev --rules").await?;
+            crate::admin::apply_enforced(home.clone(), rules, "allot dev --rules").await?;
+        }
+        if !layout.coordinators.is_empty() {
+            until_regions_are_current(&Client::new(home)?).await?;
         }
 
-        let nodes = grpc_addresses(&self.nodes);
         let ask_timeout =
             options.ask_timeout.map(|timeout| format!("--ask-timeout={}us", timeout.as_micros()));
-        for (number, &[grpc, http]) in (1..).zip(edge_ports) {
-            let name = format!("edge-{number}");
-            let (state, listen) =
-                (self.directory.join(&name), [grpc, http].map(|address| address.to_string()));
-            #[rustfmt::skip]
-            let mut arguments = vec![
-                "edge", "--addr", &nodes, "--grpc", &listen[0], "--http", &listen[1],
-                "--name", &name, "--data-dir", utf8(&state)?, "--drain", "0s",
-            ];
-            arguments.extend(ask_timeout.as_deref());
-            let endpoint = Endpoint::new(REGION, grpc, http, &arguments)?;
-            self.edges.push(Process::start(name, &self.directory, endpoint)?);
+        for region in &layout.regions {
+            let nodes = grpc_addresses(&self.nodes, &region.name);
+            for Place { name, ports } in &region.edges {
+                let (state, listen) = (self.directory.join(name), ports.map(|address| address.to_string()));
+                #[rustfmt::skip]
+                let mut arguments = vec![
+                    "edge", "--addr", &nodes, "--grpc", &listen[0], "--http", &listen[1],
+                    "--name", name, "--data-dir", utf8(&state)?, "--drain", "0s",
+                ];
+                arguments.extend(ask_timeout.as_deref());
+                let endpoint = Endpoint::new(&region.name, ports[0], ports[1], &arguments)?;
+                self.edges.push(Process::start(name.clone(), &self.directory, endpoint)?);
+            }
         }
         try_join_all(self.edges.iter_mut().map(Process::ready)).await.map(drop)
     }
@@ -163,7 +184,7 @@ impl Deployment {
         let list = |processes: &[Process]| {
             processes.iter().map(|process| json!(process.endpoint)).collect::<Value>()
         };
-        json!({"nodes": list(&self.nodes), "edges": list(&self.edges), "coordinators": []})
+        json!({"nodes": list(&self.nodes), "edges": list(&self.edges), "coordinators": list(&self.coordinators)})
     }
 
     fn announce(&self, format: Format, base_port: u16, has_rules: bool) -> Result<()> {
@@ -174,20 +195,22 @@ impl Deployment {
             outln!("{}", self.endpoints());
             return Ok(());
         }
-        let rows = self.nodes.iter().chain(&self.edges).map(|Process { name, endpoint, .. }| {
-            [name.clone(), endpoint.grpc.to_string(), endpoint.http.to_string(), endpoint.pid.to_string()]
-        });
+        let rows = self.nodes.iter().chain(&self.edges).chain(&self.coordinators).map(
+            |Process { name, endpoint, .. }| {
+                [name.clone(), endpoint.grpc.to_string(), endpoint.http.to_string(), endpoint.pid.to_string()]
+            },
+        );
         outln!("Allot is ready. Data, logs and endpoints.json are in {}\n", self.directory.display());
         outln!("{}\n\nIn another terminal, try:", table(["PROCESS", "GRPC", "HTTP", "PID"], rows));
-        if base_port != DEFAULT_BASE_PORT || self.edges.len() != 2 {
+        if base_port != DEFAULT_BASE_PORT || grpc_addresses(&self.edges, "r1").split(',').count() != 2 {
             outln!(
                 "  export ALLOT_ADDR={} ALLOT_EDGE={}",
-                grpc_addresses(&self.nodes),
-                grpc_addresses(&self.edges)
+                grpc_addresses(&self.nodes, "r1"),
+                grpc_addresses(&self.edges, "r1")
             );
         }
         let allot = shell_word(&std::env::args().next().unwrap_or_default());
-        outln!("  {allot} cluster status");
+        outln!("  {allot} {}", if self.coordinators.is_empty() { "cluster status" } else { "region list" });
         outln!(
             "  {allot} {}",
             if has_rules { "rule list" } else { "apply -f RULES.yaml --enforce --reason trial" }
@@ -206,8 +229,13 @@ impl Deployment {
 
     /// Never returns.
     async fn report_exits(&mut self) -> Result<()> {
-        let mut exits: Vec<_> =
-            self.nodes.iter_mut().chain(&mut self.edges).map(|it| Box::pin(it.exit_notice())).collect();
+        let mut exits: Vec<_> = self
+            .nodes
+            .iter_mut()
+            .chain(&mut self.edges)
+            .chain(&mut self.coordinators)
+            .map(|it| Box::pin(it.exit_notice()))
+            .collect();
         while !exits.is_empty() {
             let notice;
             (notice, _, exits) = select_all(exits).await;
@@ -225,12 +253,36 @@ impl Deployment {
         }
         // Edges first, so that there is a leader to take back their tokens.
         join_all(self.edges.iter_mut().map(Process::stop)).await;
-        join_all(self.nodes.iter_mut().map(Process::stop)).await;
+        join_all(self.nodes.iter_mut().chain(&mut self.coordinators).map(Process::stop)).await;
     }
 }
 
-fn grpc_addresses(processes: &[Process]) -> String {
-    processes.iter().map(|process| process.endpoint.grpc.to_string()).collect::<Vec<_>>().join(",")
+/// Waits until every region has its shares and all the rules. One that someone has evicted gets neither.
+async fn until_regions_are_current(coordinator: &Client) -> Result<()> {
+    let deadline = Instant::now() + REGIONS_READY_WITHIN;
+    loop {
+        let listed = crate::regions::list_regions(coordinator).await?;
+        let is_behind = |it: &&v1::Region| match it.state() {
+            State::Active => it.revisions_behind > 0 || it.revision < listed.revision,
+            state => state != State::Evicted,
+        };
+        match listed.regions.iter().find(is_behind) {
+            None if !listed.regions.is_empty() => return Ok(()),
+            behind => {
+                let (name, problem) = behind.map_or(("a region", ""), |it| (&it.name, &it.problem));
+                ensure!(
+                    Instant::now() < deadline,
+                    "{name} has not caught up with the coordinator. {problem}"
+                );
+            }
+        }
+        allot_net::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+fn grpc_addresses(processes: &[Process], region: &str) -> String {
+    let endpoints = processes.iter().map(|process| &process.endpoint).filter(|it| it.region == region);
+    endpoints.map(|endpoint| endpoint.grpc.to_string()).collect::<Vec<_>>().join(",")
 }
 
 fn utf8(path: &Path) -> Result<&str> {

@@ -22,7 +22,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(4);
 /// An item of `endpoints.json`.
 #[derive(Serialize)]
 pub struct Endpoint {
-    region: String,
+    pub region: String,
     pub grpc: SocketAddr,
     pub http: SocketAddr,
     pub pid: u32,

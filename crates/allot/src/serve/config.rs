@@ -8,6 +8,8 @@ use std::time::Duration;
 use allot_net::{Address, Transport};
 use allot_raft::{NodeId, Timing};
 use allot_server::access::{Access, Principal, Role};
+use allot_server::coordinator::{self, Settings};
+use allot_server::federation::COORDINATOR;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
@@ -27,7 +29,12 @@ pub struct ConfigArgs {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    region: String,
+    region: Option<String>,
+    /// For a region's node.
+    #[serde(default)]
+    coordinators: Vec<Address>,
+    /// For a coordinator's node, in place of `region`.
+    coordinator: Option<super::coordinator::Section>,
     node: Option<NodeId>,
     data_dir: PathBuf,
     members: BTreeMap<NodeId, Address>,
@@ -52,7 +59,7 @@ struct Listen {
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-struct Span(Duration);
+pub(super) struct Span(pub Duration);
 
 impl TryFrom<String> for Span {
     type Error = String;
@@ -62,25 +69,61 @@ impl TryFrom<String> for Span {
     }
 }
 
+pub struct Loaded {
+    pub config: allot_server::Config,
+    /// For a coordinator's node.
+    pub coordinator: Option<Settings>,
+    pub data_dir: PathBuf,
+}
+
+pub(super) fn check_region_name(name: &str) -> Result<()> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    ensure!(
+        (1..=63).contains(&name.len()) && name.chars().all(is_plain),
+        "`region` must be 1 to 63 letters, digits, dots, dashes or underscores"
+    );
+    ensure!(
+        name != COORDINATOR,
+        "no region can be named {COORDINATOR:?}; a coordinator's node has a `coordinator` section instead"
+    );
+    Ok(())
+}
+
 impl ConfigArgs {
-    /// The node's settings, and its data directory.
-    pub fn load(&self) -> Result<(allot_server::Config, PathBuf)> {
-        let file: File = yaml::read(&self.config)?;
+    pub fn load(&self) -> Result<Loaded> {
+        let mut file: File = yaml::read(&self.config)?;
         let base = self.config.parent().unwrap_or(Path::new(""));
         let data_dir = base.join(&file.data_dir);
-        let config = file.resolve(self.node, base).with_context(|| self.config.display().to_string())?;
-        Ok((config, data_dir))
+        let resolve = || {
+            let coordinator = file.coordinator.take().map(|section| section.resolve()).transpose()?;
+            anyhow::Ok(Loaded {
+                config: file.resolve(self.node, base, coordinator.is_some())?,
+                coordinator,
+                data_dir,
+            })
+        };
+        resolve().with_context(|| self.config.display().to_string())
     }
 }
 
 impl File {
     /// Paths are relative to `base`.
-    fn resolve(self, node: Option<NodeId>, base: &Path) -> Result<allot_server::Config> {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        ensure!(
-            (1..=63).contains(&self.region.len()) && self.region.chars().all(is_plain),
-            "`region` must be 1 to 63 letters, digits, dots, dashes or underscores"
-        );
+    fn resolve(
+        self,
+        node: Option<NodeId>,
+        base: &Path,
+        is_coordinator: bool,
+    ) -> Result<allot_server::Config> {
+        let group = match (&self.region, is_coordinator) {
+            (Some(region), false) => check_region_name(region).map(|()| region.clone())?,
+            (None, true) if self.coordinators.is_empty() => COORDINATOR.to_owned(),
+            (None, false) => {
+                bail!("missing field `region`; a coordinator's node has a `coordinator` section instead")
+            }
+            (_, true) => bail!(
+                "a node with a `coordinator` section takes no `region` or `coordinators`; a region's node takes those two"
+            ),
+        };
         ensure!(
             !self.data_dir.as_os_str().is_empty(),
             "`data_dir` is empty; name the directory for the node's data"
@@ -93,14 +136,17 @@ impl File {
         ensure!(grpc != http, "`listen.grpc` and `listen.http` are both {grpc}; give each a port of its own");
 
         let (transport, access) = self.security(base, &own_address, [&grpc, &http])?;
-        let mut raft = allot_raft::Config::new(self.region, node, self.members);
-        if let Some(Span(heartbeat)) = self.heartbeat {
+        let mut raft = allot_raft::Config::new(group, node, self.members);
+        if let Some(Span(heartbeat)) =
+            self.heartbeat.or(is_coordinator.then_some(Span(coordinator::HEARTBEAT)))
+        {
             let sensible = Duration::from_millis(10)..=Duration::from_secs(10);
             ensure!(sensible.contains(&heartbeat), "`heartbeat` must be from 10ms to 10s");
             raft.timing = Timing::with_heartbeat(heartbeat);
         }
         let mut config = allot_server::Config::new(raft, grpc);
         (config.http, config.transport, config.access) = (Some(http), transport, access);
+        config.coordinators = self.coordinators;
         let ms = |span: Option<Span>, default| span.map_or(default, |span| span.0.as_millis() as u64);
         config.policy.min_shadow_ms = ms(self.min_shadow, config.policy.min_shadow_ms);
         config.policy.max_override_ttl_ms = ms(self.max_override_ttl, config.policy.max_override_ttl_ms);

@@ -1,16 +1,19 @@
-//! `allot serve`: one node of a region.
+//! `allot serve`: one node of a region, or of the coordinator.
 
 pub mod config;
+mod coordinator;
 
 use std::pin::pin;
 use std::sync::Arc;
 
 use allot_net::Clock;
+use allot_raft::Fault;
 use allot_rocksdb::RocksDisk;
 use allot_server::Node;
+use allot_server::coordinator::Coordinator;
 use anyhow::Result;
 
-use self::config::ConfigArgs;
+use self::config::{ConfigArgs, Loaded};
 use crate::logging::LogArgs;
 use crate::output::{Format, print_json};
 
@@ -25,9 +28,30 @@ pub struct Serve {
     log: LogArgs,
 }
 
+enum Running {
+    Region(Node),
+    Coordinator(Coordinator),
+}
+
+impl Running {
+    async fn stopped(&self) -> Fault {
+        match self {
+            Self::Region(node) => node.stopped().await,
+            Self::Coordinator(node) => node.stopped().await,
+        }
+    }
+
+    async fn shutdown(self) {
+        match self {
+            Self::Region(node) => node.shutdown().await,
+            Self::Coordinator(node) => node.shutdown().await,
+        }
+    }
+}
+
 impl Serve {
     pub async fn run(self, format: Format) -> Result<()> {
-        let (config, data_dir) = self.config.load()?;
+        let Loaded { config, coordinator, data_dir } = self.config.load()?;
         let (region, id, grpc) = (config.raft.cluster.clone(), config.raft.node, config.grpc.clone());
         if self.check {
             match format {
@@ -43,7 +67,13 @@ impl Serve {
         let start = async {
             let directory = data_dir.clone();
             let disk = allot_net::run_blocking(move || RocksDisk::open(&directory)).await?;
-            anyhow::Ok(Node::start(config, Arc::new(disk), Clock::system()).await?)
+            let (disk, clock) = (Arc::new(disk), Clock::system());
+            anyhow::Ok(match coordinator {
+                None => Running::Region(Node::start(config, disk, clock).await?),
+                Some(settings) => {
+                    Running::Coordinator(Coordinator::start(config, settings, disk, clock).await?)
+                }
+            })
         };
         let node = tokio::select! {
             biased;
