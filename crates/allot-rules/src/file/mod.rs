@@ -94,6 +94,11 @@ impl RuleFile {
         &self.name
     }
 
+    /// Whether it has nothing but comments, not even an empty list.
+    pub fn is_blank(&self) -> bool {
+        self.source.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#'))
+    }
+
     /// The line of an item, or of the key at `path` within it.
     pub fn line_of(&self, kind: Kind, name: &str, path: &[String]) -> Option<u32> {
         let Definitions { rules, templates, tenants, .. } = &self.definitions;

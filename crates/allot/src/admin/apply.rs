@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use allot_proto::v1;
-use anyhow::Result;
+use anyhow::{Result, bail};
 
+use super::impact::Impact;
 use super::rule_file::RuleFiles;
 use super::{Session, WriteArgs};
 use crate::client::Client;
+use crate::output::Clean;
 
 #[derive(clap::Args)]
 pub struct Apply {
@@ -29,11 +31,18 @@ pub struct Apply {
 
 impl Apply {
     pub(super) async fn run(self, session: &Session) -> Result<()> {
-        session.report(&self.send(&session.client).await?, &self.file)
+        let result = self.send(&session.client).await?;
+        session.report(&result, Impact::of_deletion(&session.client, &result).await.as_ref(), &self.file)
     }
 
     pub(super) async fn send(&self, client: &Client) -> Result<v1::ChangeResult> {
         let files = RuleFiles::read(&self.file)?;
+        if let Some(name) = files.first_blank().filter(|_| self.prune) {
+            bail!(
+                "{} is empty, so pruning would delete all that it held; if you mean that, write `rules: []` in it",
+                Clean(name)
+            );
+        }
         let request = v1::ApplyRequest {
             options: Some(self.write.options_based_on_present(client).await?),
             definitions: Some(files.to_message()?),

@@ -5,17 +5,23 @@ use std::path::PathBuf;
 use allot_proto::v1::{self, Action};
 use anyhow::Result;
 
+use super::impact::Impact;
 use super::{Session, text};
-use crate::output::{self, count, shell_word};
+use crate::output::{self, Format, count, shell_word, to_json};
 
 /// Of a write that has happened. A dry run shows all that the node sent.
 const MAX_SHOWN: usize = 50;
 
 impl Session {
     /// `files` are what the write was read from, if anything.
-    pub(super) fn report(&self, result: &v1::ChangeResult, files: &[PathBuf]) -> Result<()> {
-        self.format.show(result, |result| {
-            list(result)?;
+    pub(super) fn report(
+        &self,
+        result: &v1::ChangeResult,
+        impact: Option<&Impact>,
+        files: &[PathBuf],
+    ) -> Result<()> {
+        self.describe(result, impact)?;
+        if self.format == Format::Text {
             conclude(result);
             if result.coordinated && result.change_count > 0 && !result.dry_run {
                 let (flags, revision) = (self.client.flags(), result.revision);
@@ -24,8 +30,21 @@ impl Session {
                 );
             }
             self.suggest_promotion(result, files);
-            Ok(())
-        })
+        }
+        Ok(())
+    }
+
+    /// The changes, without saying that they were made.
+    pub(super) fn describe(&self, result: &v1::ChangeResult, impact: Option<&Impact>) -> Result<()> {
+        if self.format == Format::Json {
+            let mut json = to_json(result);
+            json["impact"] = impact.map(|impact| to_json(&impact.usage)).into();
+            output::print_json(&json);
+        } else {
+            list(result)?;
+            impact.into_iter().for_each(Impact::print);
+        }
+        Ok(())
     }
 
     fn suggest_promotion(&self, result: &v1::ChangeResult, files: &[PathBuf]) {
@@ -58,7 +77,7 @@ impl Session {
     }
 }
 
-pub fn list(result: &v1::ChangeResult) -> Result<()> {
+fn list(result: &v1::ChangeResult) -> Result<()> {
     let shown = if result.dry_run { usize::MAX } else { MAX_SHOWN }.min(result.changes.len());
     for v1::Change { before, after } in &result.changes[..shown] {
         let Some(after) = after else { continue };
@@ -88,7 +107,7 @@ pub fn list(result: &v1::ChangeResult) -> Result<()> {
     Ok(())
 }
 
-pub fn conclude(result: &v1::ChangeResult) {
+fn conclude(result: &v1::ChangeResult) {
     let (changes, revision) = (count(result.change_count, "change"), result.revision);
     let deletions = match result.deleted_count {
         0 => String::new(),

@@ -7,8 +7,9 @@ use anyhow::Result;
 use prost_types::Timestamp;
 use serde_json::json;
 
+use super::impact::Impact;
 use super::rule_file::RuleFiles;
-use super::{ReadArgs, Session, WriteArgs, changes, emergency, tenant, text};
+use super::{ReadArgs, Session, WriteArgs, emergency, tenant, text};
 use crate::args;
 use crate::output::{self, Clean, Format, table, to_json};
 
@@ -124,7 +125,7 @@ impl Command {
             Self::Rollback { name, to, write } => {
                 let options = Some(write.options_based_on_present(client).await?);
                 let request = v1::RollbackRequest { options, subject: Some(subject(name)), to_version: to };
-                session.report(&call!(client, rollback, request).await?, &[])
+                session.report(&call!(client, rollback, request).await?, None, &[])
             }
             Self::Delete { name, write } => {
                 let request = |options| v1::DeleteRequest {
@@ -148,17 +149,21 @@ async fn preview_then_write(
 ) -> Result<()> {
     let options = write.options();
     let preview = send(v1::WriteOptions { dry_run: true, ..options.clone() }).await?;
+    let impact = match Impact::of_promotion(&session.client, &preview).await {
+        None => Impact::of_deletion(&session.client, &preview).await,
+        promotion => promotion,
+    };
     if options.dry_run {
-        return session.report(&preview, &[]);
+        return session.report(&preview, impact.as_ref(), &[]);
     }
     let expected_revision = options.expected_revision.or(Some(preview.revision));
     match send(v1::WriteOptions { expected_revision, ..options }).await {
-        Ok(result) => session.report(&result, &[]),
+        Ok(result) => session.report(&result, impact.as_ref(), &[]),
         Err(refusal) => {
-            session.format.show(&preview, |preview| {
+            if session.format == Format::Text {
                 outln!("This would:");
-                changes::list(preview)
-            })?;
+            }
+            session.describe(&preview, impact.as_ref())?;
             Err(refusal)
         }
     }

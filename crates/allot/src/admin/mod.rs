@@ -14,6 +14,7 @@ mod bucket;
 mod changes;
 mod emergency;
 mod export;
+mod impact;
 mod item;
 mod rule_file;
 mod tenant;

@@ -29,6 +29,11 @@ impl RuleFiles {
         paths.iter().map(parse).collect::<Result<_>>().map(Self)
     }
 
+    /// The name of a file such as a failed command leaves behind.
+    pub fn first_blank(&self) -> Option<&str> {
+        self.0.iter().find(|file| file.is_blank()).map(RuleFile::name)
+    }
+
     fn definitions(&self) -> Result<Definitions> {
         let mut types = std::collections::BTreeMap::new();
         for (name, kind) in self.0.iter().flat_map(|file| &file.definitions.dimensions) {

@@ -52,7 +52,7 @@ impl Command {
                     remove_overrides: remove_override,
                     enforce,
                 };
-                session.report(&call!(session.client, set_tenant, request).await?, &[])
+                session.report(&call!(session.client, set_tenant, request).await?, None, &[])
             }
             Self::Item(command) => command.run(session, Kind::Tenant).await,
         }

@@ -45,6 +45,7 @@ struct File {
     #[serde(default)]
     mesh_provides_tls_and_authentication: bool,
     heartbeat: Option<Span>,
+    compact_after_entries: Option<std::num::NonZeroU64>,
     min_shadow: Option<Span>,
     max_override_ttl: Option<Span>,
     max_buckets_per_rule: Option<usize>,
@@ -143,6 +144,9 @@ impl File {
             let sensible = Duration::from_millis(10)..=Duration::from_secs(10);
             ensure!(sensible.contains(&heartbeat), "`heartbeat` must be from 10ms to 10s");
             raft.timing = Timing::with_heartbeat(heartbeat);
+        }
+        if let Some(entries) = self.compact_after_entries {
+            raft.compaction.after_entries = entries.get();
         }
         let mut config = allot_server::Config::new(raft, grpc);
         (config.http, config.transport, config.access) = (Some(http), transport, access);

@@ -1,8 +1,13 @@
 //! The `allot` command as users run it: real processes, sockets and disks.
 
+mod blast_radius;
 mod dev;
 mod engine;
+mod emergencies;
 mod failures;
 mod harness;
+mod history;
+mod large_catalog;
+mod lifecycle;
 mod operations;
 mod security;

@@ -52,19 +52,23 @@ impl Deployment {
     }
 
     pub fn of_size(nodes: usize, edges: usize, rules: &str) -> Self {
-        let mut deployment = Self::empty();
-        deployment.start_nodes(nodes);
-        deployment.nodes.iter_mut().for_each(Server::wait_until_ready);
+        Self::empty().launch(nodes, edges, rules)
+    }
+
+    /// Does the same from an empty deployment, whose `settings` may have been changed.
+    pub fn launch(mut self, nodes: usize, edges: usize, rules: &str) -> Self {
+        self.start_nodes(nodes);
+        self.nodes.iter_mut().for_each(Server::wait_until_ready);
         if !rules.is_empty() {
-            deployment.enforce(rules).ok();
+            self.enforce(rules).ok();
         }
         for _ in 0..edges {
             // However slow the machine, a request gets the region's answer and not an outage decision.
-            let edge = deployment.start_edge(&["--ask-timeout", "10s", "--drain", "0s"]);
-            deployment.edges.push(edge);
+            let edge = self.start_edge(&["--ask-timeout", "10s", "--drain", "0s"]);
+            self.edges.push(edge);
         }
-        deployment.edges.iter_mut().for_each(Server::wait_until_ready);
-        deployment
+        self.edges.iter_mut().for_each(Server::wait_until_ready);
+        self
     }
 
     /// A directory and ports, with nothing running.
