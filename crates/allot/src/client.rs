@@ -81,6 +81,11 @@ impl Client {
         }
     }
 
+    /// Makes the next call begin with another node, unless all have been tried.
+    pub fn try_next_node(&self) -> bool {
+        self.preferred.fetch_add(1, Relaxed) + 1 < self.channels.len()
+    }
+
     /// Tries each node in turn until one answers, so `message` must be safe to send twice.
     pub async fn call<Q: Clone, R>(
         &self,

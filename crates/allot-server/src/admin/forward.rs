@@ -69,7 +69,9 @@ impl Route {
         let mut leadership = self.group.leadership();
         tokio::select! {
             biased;
-            response = channel.oneshot(request) => response,
+            response = channel.oneshot(request) => {
+                response.map_err(|lost| Status::new(lost.code(), format!("cannot reach the leader: {}", lost.message())))
+            }
             _ = leadership.wait_for(|now| now.leader.as_ref().is_none_or(|it| it.address != leader)) => Err(moved()),
         }
     }

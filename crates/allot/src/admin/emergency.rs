@@ -10,7 +10,7 @@ use prost_types::Timestamp;
 
 use super::{Session, WriteArgs, text};
 use crate::args;
-use crate::client::Client;
+use crate::client::{CallError, Client};
 use crate::output::{self, Clean, table};
 
 #[derive(clap::Subcommand)]
@@ -99,18 +99,21 @@ impl Set {
 impl Command {
     pub(super) async fn run(self, Session { client, format }: &Session) -> Result<()> {
         let result = match self {
-            Self::Set(set) => call!(client, set_override, set.request()?).await?,
+            Self::Set(set) => {
+                let request = set.request()?;
+                spread(client, async || call!(client, set_override, request).await).await?
+            }
             Self::Extend { id, ttl, write } => {
                 let request = v1::ExtendOverrideRequest {
                     options: Some(write.options()),
                     id,
                     ttl: Some(ttl.try_into()?),
                 };
-                call!(client, extend_override, request).await?
+                spread(client, async || call!(client, extend_override, request).await).await?
             }
             Self::Clear { id, write } => {
-                call!(client, clear_override, v1::ClearOverrideRequest { options: Some(write.options()), id })
-                    .await?
+                let request = v1::ClearOverrideRequest { options: Some(write.options()), id };
+                spread(client, async || call!(client, clear_override, request).await).await?
             }
             Self::List { at, all } => {
                 let request = v1::ListOverridesRequest { at, include_ended: all, ..Default::default() };
@@ -132,6 +135,24 @@ impl Command {
         );
         Ok(())
     }
+}
+
+/// Offers a change that one node could not replicate to the others: they may have a quorum, or other edges.
+async fn spread(
+    client: &Client,
+    send: impl AsyncFn() -> Result<v1::OverrideResult, CallError>,
+) -> Result<v1::OverrideResult> {
+    let mut result = send().await?;
+    while !result.dry_run
+        && result.r#override.as_ref().is_some_and(|it| !it.replicated)
+        && client.try_next_node()
+    {
+        // The first node has it in force whatever another says.
+        if let Ok(next) = send().await {
+            result.r#override = next.r#override;
+        }
+    }
+    Ok(result)
 }
 
 /// Every page.

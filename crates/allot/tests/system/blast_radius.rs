@@ -4,6 +4,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use allot_net::Transport;
+use allot_proto::v1::CheckRequest;
+use allot_proto::v1::check_service_client::CheckServiceClient;
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::harness::{Deployment, PATIENCE, assert_contains, eventually};
@@ -24,6 +28,35 @@ fn refused_by_reference(times: &[Instant]) -> f64 {
     f64::from(refused) / times.len() as f64
 }
 
+/// About 400 checks a second over both edges, none of which may be refused. Gives the time of each.
+#[tokio::main(flavor = "current_thread")]
+async fn offer_load(deployment: &Deployment, sent: &AtomicUsize, stop: &AtomicBool) -> Vec<Instant> {
+    let edges: Vec<_> = deployment
+        .edges
+        .iter()
+        .map(|edge| Transport::plaintext().channel(edge.grpc.parse().unwrap()))
+        .collect();
+    let request = CheckRequest {
+        service: "directory".into(),
+        dimensions: [("tenant".into(), "busy".into())].into(),
+        ..Default::default()
+    };
+    let check = async |turn: usize| {
+        let verdict = CheckServiceClient::new(edges[turn % 2].clone()).check(request.clone()).await.unwrap();
+        assert!(verdict.get_ref().allowed, "a request was throttled");
+        Instant::now()
+    };
+    let (started, mut times) = (Instant::now(), Vec::new());
+    while !stop.load(SeqCst) && started.elapsed() < 2 * PATIENCE {
+        let next = allot_net::sleep(Duration::from_millis(100));
+        times.extend(join_all((0..40).map(&check)).await);
+        sent.store(times.len(), SeqCst);
+        next.await;
+    }
+    times.sort();
+    times
+}
+
 fn requests(counts: &Value) -> Option<usize> {
     Some((counts["admitted"].as_u64()? + counts["throttled"].as_u64()?) as usize)
 }
@@ -39,18 +72,7 @@ fn a_drastic_cut_under_load_throttles_nobody_and_promote_tells_what_it_would_hav
 
     let (sent, stop) = (AtomicUsize::new(0), AtomicBool::new(false));
     let (times, sent_before) = thread::scope(|scope| {
-        // About 400 a second over both edges.
-        let load = scope.spawn(|| {
-            let (started, mut times) = (Instant::now(), Vec::new());
-            while !stop.load(SeqCst) && started.elapsed() < 2 * PATIENCE {
-                assert!(deployment.edges[times.len() % 2].allows(&check("busy")), "a request was throttled");
-                times.push(Instant::now());
-                sent.fetch_add(1, SeqCst);
-                let due = started + Duration::from_micros(2_500) * times.len() as u32;
-                thread::sleep(due.saturating_duration_since(Instant::now()));
-            }
-            times
-        });
+        let load = scope.spawn(|| offer_load(&deployment, &sent, &stop));
         eventually("load", || (sent.load(SeqCst) > 200).then_some(()));
         let sent_before = sent.load(SeqCst);
         assert_contains(&deployment.allot("apply -f cut.yaml").ok(), &["not enforced"]);
