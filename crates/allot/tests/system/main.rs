@@ -2,8 +2,8 @@
 
 mod blast_radius;
 mod dev;
-mod engine;
 mod emergencies;
+mod engine;
 mod failures;
 mod harness;
 mod history;
