@@ -1,8 +1,8 @@
 //! Every constant of the lease protocol, with its reason.
 //!
-//! A bucket's *allowance* is its burst plus ten seconds of refill. Only three things can admit more than that,
-//! and together they stay under 5% of it: debt and the stretch of a tiny burst ([`ESCROW_PERCENT`] between them),
-//! and credit ([`CREDIT_PERCENT`]).
+//! A bucket's *allowance* is its burst plus ten seconds of refill. What can admit more than that comes to 5% of it
+//! at most: debt and the stretch of a tiny burst ([`ESCROW_PERCENT`] between them), credit ([`CREDIT_PERCENT`]), and as
+//! much again that a leader hands out ahead of the commit and then dies.
 
 use std::time::Duration;
 
@@ -14,6 +14,12 @@ const fn millis(millis: u64) -> Duration {
 pub const ALLOWANCE_SPAN: Duration = millis(10_000);
 /// The part of the allowance that edges hold between them, and so the most that dead edges can lose.
 pub const ESCROW_PERCENT: u64 = 3;
+/// What they hold while traffic comes in bursts too steep for a renewal to keep up with.
+pub const BURSTY_ESCROW_PERCENT: u64 = 8;
+/// Traffic is bursty for this long after edges have run out twice in [`BURST_GAP`].
+pub const BURSTY_FOR: Duration = millis(30_000);
+/// How far apart two bursts are. Running out twice sooner is one crowd arriving.
+pub const BURST_GAP: std::ops::Range<Duration> = millis(300)..millis(2500);
 /// The part of the allowance that edges may admit between them before they have asked.
 pub const CREDIT_PERCENT: u64 = 1;
 /// A limit with a longer period is exact: it gets no debt, credit or stretch.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use allot_rules::{Algorithm, Limit, Period};
 
 use crate::bounds::{
-    ALLOWANCE_SPAN, CREDIT_PERCENT, ESCROW_PERCENT, EXACT_ESCROW_DIVISOR, LONGEST_INEXACT_PERIOD,
+    ALLOWANCE_SPAN, BURSTY_ESCROW_PERCENT, CREDIT_PERCENT, ESCROW_PERCENT, EXACT_ESCROW_DIVISOR,
+    LONGEST_INEXACT_PERIOD,
 };
 use crate::calendar::SECOND_NS;
 use crate::global::RegionShare;
@@ -82,11 +83,13 @@ impl Budget {
     }
 
     /// The most that edges should hold between them while the bucket stands at `level`.
-    pub(crate) fn escrow(&self, level: Micro) -> u64 {
+    pub(crate) fn escrow(&self, level: Micro, is_bursty: bool) -> u64 {
         if self.is_exact() {
             level.whole() / EXACT_ESCROW_DIVISOR
         } else {
-            self.of_allowance(ESCROW_PERCENT).min(level).whole()
+            self.of_allowance(if is_bursty { BURSTY_ESCROW_PERCENT } else { ESCROW_PERCENT })
+                .min(level)
+                .whole()
         }
     }
 
@@ -105,6 +108,11 @@ impl Budget {
             return Micro::ZERO;
         }
         (self.of_allowance(ESCROW_PERCENT) - self.stretch()).max(Micro::ZERO)
+    }
+
+    /// How many tokens a leader may hand out ahead of the commit. As much again as the credit.
+    pub(crate) fn uncommitted(&self) -> u64 {
+        self.credit(1)
     }
 
     /// What each of `edges` may admit before it has asked.

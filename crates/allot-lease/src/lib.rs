@@ -22,8 +22,8 @@ mod wallet;
 
 pub use budget::Budget;
 pub use ledger::{
-    Acquired, Bucket, BucketView, Change, Charge, Committed, Difference, HoldingView, Ledger, LedgerClock,
-    OVERFLOW_VALUES, State, seeded_hasher,
+    Acquired, Bucket, BucketView, Change, Charge, Committed, Difference, Handled, HoldingView, Ledger,
+    LedgerClock, OVERFLOW_VALUES, State, seeded_hasher,
 };
 pub use meter::Meter;
 pub use units::{EdgeId, Micro, Moment, Now, Share};

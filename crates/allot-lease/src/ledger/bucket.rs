@@ -72,6 +72,9 @@ pub(super) struct Live {
     pub held: u64,
     pub half_full_at: Option<Moment>,
     pub grants_resume_at: Moment,
+    /// When a request last waited at an edge that had just been granted tokens.
+    pub ran_out_at: Moment,
+    pub bursty_until: Moment,
     pub opened_at: Option<Moment>,
     /// Holdings dropped since the bucket was last logged.
     dropped: Vec<EdgeId>,
@@ -170,6 +173,9 @@ impl Bucket {
         self.advance(now);
         if self.level() + self.level() >= self.budget().capacity {
             self.live.half_full_at = Some(now.at);
+        }
+        if !self.is_dry(now.at) {
+            self.balance.dry_until = Moment::default();
         }
         self.live.opened_at = Some(now.at);
     }

@@ -9,8 +9,8 @@ use super::bucket::Bucket;
 use super::holding::Holding;
 use super::shares::share_for;
 use crate::bounds::{
-    BUSY_REPORT_WITHIN, DEBT_WITHIN, DRY_FOR, DRY_RECALL_AFTER, GRANT_TTL, PACE_EVERY, PACE_GRACE,
-    RECALL_PAUSE, RECALL_WITHIN, RENEW_EVERY, SHADOW_REPORT_WITHIN,
+    BURST_GAP, BURSTY_FOR, BUSY_REPORT_WITHIN, DEBT_WITHIN, DRY_FOR, DRY_RECALL_AFTER, GRANT_TTL, PACE_EVERY,
+    PACE_GRACE, RECALL_PAUSE, RECALL_WITHIN, RENEW_EVERY, SHADOW_REPORT_WITHIN,
 };
 use crate::message::{Answer, Report};
 use crate::units::{EdgeId, Micro, Moment, Now};
@@ -132,6 +132,19 @@ impl Bucket {
         }
     }
 
+    /// Watches for bursts that outrun renewals.
+    pub(super) fn note_ask(&mut self, edge: Option<EdgeId>, now: Moment) {
+        let holding = edge.and_then(|edge| self.position(edge).ok()).map(|position| &self.holdings[position]);
+        if holding
+            .is_some_and(|holding| !holding.live.interval.is_zero() && holding.live.interval < RECALL_WITHIN)
+        {
+            if BURST_GAP.contains(&now.since(self.live.ran_out_at)) {
+                self.live.bursty_until = now + BURSTY_FOR;
+            }
+            self.live.ran_out_at = now;
+        }
+    }
+
     /// Spends tokens for a waiting request.
     pub(super) fn charge(&mut self, edge: Option<EdgeId>, tokens: u64) {
         self.balance.meter.spend(Micro::tokens(tokens));
@@ -165,8 +178,10 @@ impl Bucket {
             return (holding.held + earned).min(most).max(report.usual_cost);
         }
         let recently_half_full = self.live.half_full_at.is_some_and(|at| now.since(at) <= DEBT_WITHIN);
-        let escrow =
-            budget.escrow(self.level() + if recently_half_full { budget.debt() } else { Micro::ZERO });
+        let escrow = budget.escrow(
+            self.level() + if recently_half_full { budget.debt() } else { Micro::ZERO },
+            now < self.live.bursty_until,
+        );
         // Half an even split, so that an edge whose traffic has just begun is not judged by its past.
         let target = part_of(escrow).max(escrow / (2 * standing.edges));
         if self.live.held - holding.held + report.usual_cost <= escrow {
@@ -179,7 +194,8 @@ impl Bucket {
     /// When an edge should next come for a dry bucket's refill.
     fn next_turn(&self, edge: EdgeId, report: &Report, standing: &Standing, now: Moment) -> Duration {
         let due = self.time_until_pool_has(report.usual_cost);
-        if self.dries_every_window() {
+        if self.dries_every_window() || self.pool() > self.budget().refill_in(PACE_EVERY * 2) {
+            // There is more than the others' next turns will take.
             return due;
         }
         // Twice as often as its part of the refill pays for a request.

@@ -1,7 +1,7 @@
 //! The leader's side of the protocol.
 //!
 //! ```text
-//!  Batch ──► Ledger::handle_batch ──► Reply      send once the round's changes are committed
+//!  Batch ──► Ledger::handle_batch ──► Reply      send once the round is committed, if it needs that
 //!                 │                   recalls    send with it
 //!                 ▼
 //!           Ledger::take_changes ──► Raft log ──► the committed buckets, which the next leader starts from
@@ -83,6 +83,14 @@ pub struct Charge {
     pub cost: u64,
 }
 
+/// What [`Ledger::handle_batch`] gave.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Handled {
+    pub reply: Reply,
+    /// If not, the next leader could do without knowing of the reply, and the limit would still hold.
+    pub needs_commit: bool,
+}
+
 /// The ledger of one leader, for one term.
 #[derive(Debug)]
 pub struct Ledger {
@@ -145,10 +153,11 @@ impl Ledger {
         batch: &Batch,
         now: Now,
         committed: &impl Committed,
-    ) -> Reply {
+    ) -> Handled {
         let mut recorded: Vec<_> =
             batch.reports.iter().map(|report| self.record(edge, report, now, committed)).collect();
         let outcomes = batch.asks.iter().map(|ask| self.meet(ask, &mut recorded, now.at)).collect();
+        let mut needs_commit = false;
         let answer = |(report, recorded): (&Report, &Recorded)| {
             let mut answer =
                 self.working.at(recorded.place).bucket.answer(edge, report, recorded.lacked.is_some(), now);
@@ -160,10 +169,14 @@ impl Ledger {
                 self.observe(recorded.place, Traffic::reported(report, recorded), now.at);
                 self.tell_share(recorded.place, edge, report, &mut answer, now.at);
             }
+            let given = recorded.asked + answer.hold.saturating_sub(report.held);
+            let outlasts = answer.hold > 0 || answer.share.is_some();
+            needs_commit |= !report.key.space.shadow
+                && !self.working.risk(recorded.place, given.max(recorded.spent), outlasts);
             answer
         };
         let answers = batch.reports.iter().zip(&recorded).map(answer).collect();
-        Reply { answers, outcomes, utc_ns: now.utc_ns, edges: self.edges() }
+        Handled { reply: Reply { answers, outcomes, utc_ns: now.utc_ns, edges: self.edges() }, needs_commit }
     }
 
     /// Brings up to date the bucket that `key` draws on, which is the overflow bucket if its rule has too many.
@@ -234,7 +247,9 @@ impl Ledger {
         let mut supplies = SmallVec::<[Supply; 4]>::new();
         for need in &ask.needs {
             let Recorded { place, holder, .. } = recorded[need.report];
-            let supply = self.working.at(place).bucket.supply(holder, need.tokens, now, &self.sessions);
+            let bucket = &mut self.working.at(place).bucket;
+            bucket.note_ask(holder, now);
+            let supply = bucket.supply(holder, need.tokens, now, &self.sessions);
             worst = worst.max((supply, need.report));
             supplies.push(supply);
         }
@@ -364,9 +379,13 @@ impl Ledger {
         std::mem::take(&mut self.recalls)
     }
 
+    pub fn set_committed(&mut self, round: u64) {
+        self.working.committed_round = round;
+    }
+
     /// Frees the working copies that are idle, and no newer than the round last committed.
-    pub fn evict(&mut self, now: Moment, committed_round: u64) {
-        self.working.evict(now, committed_round);
+    pub fn evict(&mut self, now: Moment) {
+        self.working.evict(now);
         self.sharing.evict(now);
     }
 }

@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
-use allot_rules::{BucketKey, KeySpace, Limit};
+use allot_rules::{BucketKey, KeySpace, Limit, OnOutage};
 use foldhash::fast::SeedableRandomState;
 use hashbrown::HashMap;
+use smallvec::SmallVec;
 
 use super::bucket::{Bucket, Difference};
 use crate::bounds::WORKING_COPY_IDLE;
@@ -44,6 +45,8 @@ pub(super) struct Copy {
     stored_until: Option<Moment>,
     /// The round of changes that has, or will have, its latest state.
     round: u64,
+    /// Tokens that the next leader might not know of, for each round that is not committed.
+    at_risk: SmallVec<[(u64, u64); 1]>,
     used_at: Moment,
 }
 
@@ -56,6 +59,7 @@ pub(super) struct WorkingSet {
     /// Each copy once, with the time from which it may be idle.
     evictions: VecDeque<(Moment, Place)>,
     round: u64,
+    pub committed_round: u64,
 }
 
 impl WorkingSet {
@@ -68,6 +72,7 @@ impl WorkingSet {
             changed: Vec::new(),
             evictions: VecDeque::new(),
             round: 1,
+            committed_round: 0,
         }
     }
 
@@ -94,7 +99,14 @@ impl WorkingSet {
     }
 
     fn insert(&mut self, key: &BucketKey, bucket: Bucket, now: Moment) -> Place {
-        let copy = Copy { key: key.clone(), bucket, stored_until: None, round: 0, used_at: now };
+        let copy = Copy {
+            key: key.clone(),
+            bucket,
+            stored_until: None,
+            round: 0,
+            at_risk: SmallVec::new(),
+            used_at: now,
+        };
         let place = self.vacant.pop().unwrap_or(self.copies.len());
         match self.copies.get_mut(place) {
             Some(vacant) => *vacant = copy,
@@ -119,6 +131,25 @@ impl WorkingSet {
         &mut self.copies[place]
     }
 
+    /// Whether an answer that moves `tokens` can be sent ahead of its commit, which then counts against later ones.
+    /// `outlasts` says that it renews a grant or a share, which the next leader would think to expire sooner.
+    pub fn risk(&mut self, place: Place, tokens: u64, outlasts: bool) -> bool {
+        let Copy { bucket, at_risk, .. } = &mut self.copies[place];
+        let is_open = bucket.balance.limit.on_outage == OnOutage::Open;
+        let affordable = if is_open { bucket.whole_budget().uncommitted() } else { 0 };
+        at_risk.retain(|(round, _)| *round > self.committed_round);
+        if at_risk.iter().map(|(_, tokens)| tokens).sum::<u64>() + tokens > affordable
+            || (outlasts && !is_open)
+        {
+            return false;
+        }
+        match at_risk.last_mut() {
+            Some((round, sum)) if *round == self.round => *sum += tokens,
+            _ => at_risk.push((self.round, tokens)),
+        }
+        true
+    }
+
     pub fn has_changes(&self) -> bool {
         !self.changed.is_empty()
     }
@@ -138,10 +169,10 @@ impl WorkingSet {
     }
 
     /// Drops idle copies that the committed buckets have caught up with.
-    pub fn evict(&mut self, now: Moment, committed_round: u64) {
+    pub fn evict(&mut self, now: Moment) {
         while let Some((_, place)) = self.evictions.pop_front_if(|(at, _)| *at <= now) {
             let copy = &self.copies[place];
-            if copy.round <= committed_round && now.since(copy.used_at) >= WORKING_COPY_IDLE / 2 {
+            if copy.round <= self.committed_round && now.since(copy.used_at) >= WORKING_COPY_IDLE / 2 {
                 self.places.remove(&copy.key);
                 self.vacant.push(place);
             } else {

@@ -115,7 +115,7 @@ impl Fleet {
         let ask =
             (asked > 0).then(|| Ask { needs: [Need { report: 0, tokens: asked, peek: false }][..].into() });
         let batch = Batch { reports: vec![report], asks: ask.into_iter().collect() };
-        let reply = self.ledger.handle_batch(EdgeId(edge as u64), &batch, self.now, &self.store);
+        let reply = self.ledger.handle_batch(EdgeId(edge as u64), &batch, self.now, &self.store).reply;
         self.store.commit(&mut self.ledger, self.now);
         if answer_arrives {
             self.wallets[edge].handle_answer(&reply.answers[0], sent, self.now);

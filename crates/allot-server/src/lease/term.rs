@@ -2,17 +2,20 @@
 //!
 //! Work goes in rounds: take the inputs that wait, decide them in the ledger, log the buckets that changed, and
 //! answer once that entry is committed. Rounds overlap, so the next is decided while the last is on its way to disk.
+//!
+//! While the leader lease holds, a reply that the ledger can afford to forget is sent at once. If nobody waits for a
+//! round, it stays open a little longer and takes in more.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use allot_lease::global::bounds::EXCHANGE_PAGE;
-use allot_lease::{EdgeId, Ledger, LedgerClock, Moment};
+use allot_lease::{EdgeId, Handled, Ledger, LedgerClock, Moment};
 use allot_net::Clock;
 use allot_raft::{Host, Proposal};
 use tokio::sync::{mpsc, oneshot};
 
 use super::granter::{ConnectedEdge, Input, Output};
-use crate::bounds::{LEDGER_TICK, MAX_REPORTS_PER_ROUND, MAX_ROUNDS_IN_FLIGHT, REATTACH_AFTER};
+use crate::bounds::{LEDGER_TICK, LOG_WITHIN, MAX_REPORTS_PER_ROUND, MAX_ROUNDS_IN_FLIGHT, REATTACH_AFTER};
 use crate::region::{BucketStore, Command, LedgerEntry, LedgerTime, Region, Reply};
 
 pub(super) async fn grant_while_leading(
@@ -48,11 +51,13 @@ struct Session {
     stream: u64,
     name: String,
     outbox: mpsc::Sender<Output>,
+    /// Answers that wait for a commit. Later ones must not overtake them.
+    owed: usize,
 }
 
 /// What is owed once a round is committed.
 enum Answer {
-    Edge { edge: EdgeId, session: u64, output: Output },
+    Edge { edge: EdgeId, session: u64, output: Output, needs_commit: bool },
     Call(Box<dyn FnOnce() + Send>),
 }
 
@@ -68,6 +73,13 @@ struct Round {
     answers: Vec<Answer>,
 }
 
+/// The round that has not been logged yet.
+#[derive(Default)]
+struct OpenRound {
+    reports: usize,
+    answers: Vec<Answer>,
+}
+
 struct Term<'a> {
     term: u64,
     host: &'a Host<Region>,
@@ -75,8 +87,8 @@ struct Term<'a> {
     ledger: Ledger,
     ledger_clock: LedgerClock,
     sessions: BTreeMap<EdgeId, Session>,
+    open: OpenRound,
     rounds: VecDeque<Round>,
-    committed_round: u64,
     logged_at: Moment,
     /// The coordinator's calls that wait for a global bucket to run short.
     lookouts: Vec<oneshot::Sender<()>>,
@@ -92,8 +104,8 @@ impl<'a> Term<'a> {
             ledger: Ledger::new(max_buckets_per_rule, allot_net::random_u64()).with_seat(seat),
             ledger_clock: host.read().buckets.resume_clock(),
             sessions: BTreeMap::new(),
+            open: OpenRound::default(),
             rounds: VecDeque::new(),
-            committed_round: 0,
             logged_at: Moment::default(),
             lookouts: Vec::new(),
         }
@@ -102,8 +114,17 @@ impl<'a> Term<'a> {
     /// Returns if an entry fails to commit, since the ledger is then ahead of the log for good.
     async fn run(&mut self, inbox: &mut mpsc::Receiver<Input>) {
         let mut tick = std::pin::pin!(self.clock.sleep(LEDGER_TICK));
+        let (mut linger, mut is_lingering) = (std::pin::pin!(self.clock.sleep(LOG_WITHIN)), false);
         loop {
+            let is_full = self.open.reports >= MAX_REPORTS_PER_ROUND;
             let has_room = self.rounds.len() < MAX_ROUNDS_IN_FLIGHT;
+            if has_room && (is_full || !self.open.answers.is_empty()) {
+                self.log();
+                continue;
+            }
+            if std::mem::replace(&mut is_lingering, self.ledger.has_changes()) < is_lingering {
+                linger.set(self.clock.sleep(LOG_WITHIN));
+            }
             let commit = async {
                 match self.rounds.front_mut() {
                     Some(round) => (&mut round.commit).await,
@@ -111,20 +132,21 @@ impl<'a> Term<'a> {
                 }
             };
             tokio::select! {
-                biased;
-                committed = commit => match self.rounds.pop_front() {
-                    Some(round) if committed.is_ok() => {
-                        self.committed_round = round.number;
-                        self.answer(round.answers);
-                    }
-                    _ => return,
-                },
-                () = &mut tick, if has_room => {
-                    tick.set(self.clock.sleep(LEDGER_TICK));
-                    self.tick();
-                }
-                Some(input) = inbox.recv(), if has_room => self.decide_round(input, inbox),
-            }
+                           biased;
+                           committed = commit => match self.rounds.pop_front() {
+                               Some(round) if committed.is_ok() => {
+                                   self.ledger.set_committed(round.number);
+            self.answer_owed(round.answers);
+                               }
+                               _ => return,
+                           },
+                           () = &mut tick, if has_room => {
+                               tick.set(self.clock.sleep(LEDGER_TICK));
+                               self.tick();
+                           }
+                           () = &mut linger, if has_room && is_lingering => self.log(),
+                           Some(input) = inbox.recv(), if !is_full => self.decide_round(input, inbox),
+                       }
         }
     }
 
@@ -147,7 +169,7 @@ impl<'a> Term<'a> {
 
     fn tick(&mut self) {
         let time = self.time();
-        self.ledger.evict(time.now.at, self.committed_round);
+        self.ledger.evict(time.now.at);
         let closed: Vec<_> = self
             .sessions
             .iter()
@@ -156,12 +178,12 @@ impl<'a> Term<'a> {
             .collect();
         closed.into_iter().for_each(|edge| self.end_session(edge));
         if time.now.at.since(self.logged_at) >= LEDGER_TICK / 2 && !self.host.read().buckets.is_empty() {
-            self.log(time, Vec::new());
+            self.log();
         }
     }
 
     fn decide_round(&mut self, first: Input, inbox: &mut mpsc::Receiver<Input>) {
-        let (time, mut answers, mut reports) = (self.time(), Vec::new(), 0);
+        let (time, mut answers, mut reports) = (self.time(), Vec::new(), self.open.reports);
         let (replica, mut next) = (self.host.read(), Some(first));
         while let Some(input) = next {
             reports += match &input {
@@ -187,20 +209,13 @@ impl<'a> Term<'a> {
                 edge,
                 session: self.sessions.get(&edge)?.number,
                 output: Output::Recalls(keys),
+                needs_commit: false,
             })
         });
         answers.splice(..0, recalls);
-        if self.ledger.has_changes() {
-            self.log(time, answers);
-        } else if let Some(last) = self.rounds.back_mut() {
-            last.answers.append(&mut answers);
-        } else if self.host.group().holds_lease(self.term) {
-            self.answer(answers);
-        } else {
-            // Only a commit can show that this node still leads.
-            self.log(time, answers);
-        }
-        self.ledger.evict(time.now.at, self.committed_round);
+        self.open.reports = if self.ledger.has_changes() { reports } else { 0 };
+        self.answer_or_owe(answers);
+        self.ledger.evict(time.now.at);
     }
 
     fn decide(
@@ -214,21 +229,19 @@ impl<'a> Term<'a> {
                 if self.sessions.get(&edge).is_some_and(|current| current.stream > stream) {
                     return None;
                 }
-                self.sessions.insert(edge, Session { number: session, stream, name, outbox });
+                self.sessions.insert(edge, Session { number: session, stream, name, outbox, owed: 0 });
                 self.ledger.begin_session(edge);
                 Answer::Edge {
                     edge,
                     session,
                     output: Output::Began { utc_ns: now.utc_ns, edges: self.ledger.edges() },
+                    needs_commit: false,
                 }
             }
             Input::Batch { edge, session, batch } => {
                 self.session(edge, session)?;
-                Answer::Edge {
-                    edge,
-                    session,
-                    output: Output::Reply(self.ledger.handle_batch(edge, &batch, now, committed)),
-                }
+                let Handled { reply, needs_commit } = self.ledger.handle_batch(edge, &batch, now, committed);
+                Answer::Edge { edge, session, output: Output::Reply(reply), needs_commit }
             }
             Input::Detach { edge, session } => {
                 self.session(edge, session)?;
@@ -261,8 +274,8 @@ impl<'a> Term<'a> {
         })
     }
 
-    fn session(&self, edge: EdgeId, number: u64) -> Option<&Session> {
-        self.sessions.get(&edge).filter(|session| session.number == number)
+    fn session(&mut self, edge: EdgeId, number: u64) -> Option<&mut Session> {
+        self.sessions.get_mut(&edge).filter(|session| session.number == number)
     }
 
     fn end_session(&mut self, edge: EdgeId) {
@@ -270,7 +283,8 @@ impl<'a> Term<'a> {
         self.ledger.end_session(edge);
     }
 
-    fn log(&mut self, time: LedgerTime, answers: Vec<Answer>) {
+    fn log(&mut self) {
+        let (time, answers) = (self.time(), std::mem::take(&mut self.open).answers);
         let mut records = Vec::new();
         let number = self.ledger.take_changes(time.now.at, |change| records.push(change.into()));
         let (entry, events) = (LedgerEntry { time, records }, self.ledger.take_seat_events());
@@ -281,6 +295,32 @@ impl<'a> Term<'a> {
         self.logged_at = time.now.at;
     }
 
+    /// Sends what need not wait for a commit, and leaves the rest to the open round.
+    fn answer_or_owe(&mut self, mut answers: Vec<Answer>) {
+        // Without the lease, only a commit can show that this node still leads.
+        let holds_lease = self.host.group().holds_lease(self.term);
+        let must_wait = |answer: &mut Answer| {
+            let Answer::Edge { edge, session, needs_commit, .. } = answer else { return true };
+            self.sessions.get_mut(edge).filter(|it| it.number == *session).is_some_and(|session| {
+                session.owed += usize::from(*needs_commit || !holds_lease || session.owed > 0);
+                session.owed > 0
+            })
+        };
+        self.open.answers.extend(answers.extract_if(.., must_wait));
+        self.answer(answers);
+    }
+
+    fn answer_owed(&mut self, answers: Vec<Answer>) {
+        for answer in &answers {
+            if let Answer::Edge { edge, session, .. } = answer
+                && let Some(session) = self.session(*edge, *session)
+            {
+                session.owed -= 1;
+            }
+        }
+        self.answer(answers);
+    }
+
     fn answer(&mut self, answers: Vec<Answer>) {
         if !answers.is_empty() {
             tracing::trace!(target: "allot::grant", node = self.host.group().node(), term = self.term, answers = answers.len());
@@ -288,7 +328,7 @@ impl<'a> Term<'a> {
         for answer in answers {
             match answer {
                 Answer::Call(answer) => answer(),
-                Answer::Edge { edge, session, output } => {
+                Answer::Edge { edge, session, output, .. } => {
                     if self
                         .session(edge, session)
                         .is_some_and(|session| session.outbox.try_send(output).is_err())
