@@ -110,9 +110,9 @@ impl Budget {
         (self.of_allowance(ESCROW_PERCENT) - self.stretch()).max(Micro::ZERO)
     }
 
-    /// How many tokens a leader may hand out ahead of the commit. As much again as the credit.
+    /// How many tokens a leader may hand out ahead of the commit. As much again as the credit, or one.
     pub(crate) fn uncommitted(&self) -> u64 {
-        self.credit(1)
+        self.credit(1).max((!self.is_exact()).into())
     }
 
     /// What each of `edges` may admit before it has asked.

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::Sessions;
+use super::bursts::Bursts;
 use super::holding::Holding;
 use super::portion::Portion;
 use super::shares::silent_share;
@@ -72,9 +73,7 @@ pub(super) struct Live {
     pub held: u64,
     pub half_full_at: Option<Moment>,
     pub grants_resume_at: Moment,
-    /// When a request last waited at an edge that had just been granted tokens.
-    pub ran_out_at: Moment,
-    pub bursty_until: Moment,
+    pub bursts: Bursts,
     pub opened_at: Option<Moment>,
     /// Holdings dropped since the bucket was last logged.
     dropped: Vec<EdgeId>,
@@ -173,6 +172,7 @@ impl Bucket {
         self.advance(now);
         if self.level() + self.level() >= self.budget().capacity {
             self.live.half_full_at = Some(now.at);
+            self.live.bursts.note_half_full();
         }
         if !self.is_dry(now.at) {
             self.balance.dry_until = Moment::default();

@@ -9,8 +9,8 @@ use super::bucket::Bucket;
 use super::holding::Holding;
 use super::shares::share_for;
 use crate::bounds::{
-    BURST_GAP, BURSTY_FOR, BUSY_REPORT_WITHIN, DEBT_WITHIN, DRY_FOR, DRY_RECALL_AFTER, GRANT_TTL, PACE_EVERY,
-    PACE_GRACE, RECALL_PAUSE, RECALL_WITHIN, RENEW_EVERY, SHADOW_REPORT_WITHIN,
+    BUSY_REPORT_WITHIN, DEBT_WITHIN, DRY_FOR, DRY_RECALL_AFTER, GRANT_TTL, PACE_EVERY, PACE_GRACE,
+    RECALL_PAUSE, RECALL_WITHIN, RENEW_EVERY, SHADOW_REPORT_WITHIN,
 };
 use crate::message::{Answer, Report};
 use crate::units::{EdgeId, Micro, Moment, Now};
@@ -60,6 +60,7 @@ impl Bucket {
         } else {
             DRY_FOR
         };
+        self.live.bursts.note_dry(now);
         self.balance.dry_until = now + self.time_until_pool_has(1) + lasts;
     }
 
@@ -138,10 +139,7 @@ impl Bucket {
         if holding
             .is_some_and(|holding| !holding.live.interval.is_zero() && holding.live.interval < RECALL_WITHIN)
         {
-            if BURST_GAP.contains(&now.since(self.live.ran_out_at)) {
-                self.live.bursty_until = now + BURSTY_FOR;
-            }
-            self.live.ran_out_at = now;
+            self.live.bursts.note_ran_out(now);
         }
     }
 
@@ -169,7 +167,7 @@ impl Bucket {
         let budget = self.budget();
         if dry && self.dries_every_window() {
             return part_of(self.level().whole()).max(report.usual_cost);
-        } else if dry {
+        } else if dry && !self.live.bursts.overload(now) {
             // Its part of the refill since its last turn, and of whatever the others have left over.
             let left_over = (self.pool() - budget.refill_in(PACE_EVERY)).max(Micro::ZERO);
             let earned = budget.refill_in(holding.live.interval.min(PACE_GRACE)) + left_over;
@@ -180,7 +178,7 @@ impl Bucket {
         let recently_half_full = self.live.half_full_at.is_some_and(|at| now.since(at) <= DEBT_WITHIN);
         let escrow = budget.escrow(
             self.level() + if recently_half_full { budget.debt() } else { Micro::ZERO },
-            now < self.live.bursty_until,
+            self.live.bursts.are_steep(now),
         );
         // Half an even split, so that an edge whose traffic has just begun is not judged by its past.
         let target = part_of(escrow).max(escrow / (2 * standing.edges));
@@ -194,7 +192,12 @@ impl Bucket {
     /// When an edge should next come for a dry bucket's refill.
     fn next_turn(&self, edge: EdgeId, report: &Report, standing: &Standing, now: Moment) -> Duration {
         let due = self.time_until_pool_has(report.usual_cost);
-        if self.dries_every_window() || self.pool() > self.budget().refill_in(PACE_EVERY * 2) {
+        let spare = if self.live.bursts.overload(now) {
+            Micro::tokens(report.usual_cost)
+        } else {
+            self.budget().refill_in(PACE_EVERY * 2)
+        };
+        if self.dries_every_window() || self.pool() >= spare {
             // There is more than the others' next turns will take.
             return due;
         }
@@ -212,9 +215,11 @@ impl Bucket {
         if report.refusing && !self.has_recovered() {
             self.mark_dry(now.at);
         }
-        let dry = self.is_dry(now.at);
         let standing = self.standing(report, now.at);
-        let mut answer = Answer { dry, charged: report.spent, ..Answer::default() };
+        self.live.bursts.note_load(standing.demand / self.budget().rate());
+        let dries_again = self.live.bursts.overload(now.at);
+        let dry = dries_again || self.is_dry(now.at);
+        let mut answer = Answer { dry, dries_again, charged: report.spent, ..Answer::default() };
         if let Ok(position) = self.position(edge) {
             if report.limit != self.balance.limit {
                 // Granted under a limit that has since changed.

@@ -8,6 +8,7 @@
 //! ```
 
 mod bucket;
+mod bursts;
 mod clock;
 mod granting;
 mod holding;
@@ -363,6 +364,11 @@ impl Ledger {
             bucket.bring_up(Some(limit), now, &self.sessions, &self.sharing.seat);
         }
         bucket.view(Some(limit), now)
+    }
+
+    /// Whether so much has been handed out ahead of the commit that the changes should be logged without delay.
+    pub const fn has_urgent_changes(&self) -> bool {
+        self.working.is_urgent
     }
 
     pub fn has_changes(&self) -> bool {

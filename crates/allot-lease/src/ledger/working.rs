@@ -60,6 +60,7 @@ pub(super) struct WorkingSet {
     evictions: VecDeque<(Moment, Place)>,
     round: u64,
     pub committed_round: u64,
+    pub is_urgent: bool,
 }
 
 impl WorkingSet {
@@ -73,6 +74,7 @@ impl WorkingSet {
             evictions: VecDeque::new(),
             round: 1,
             committed_round: 0,
+            is_urgent: false,
         }
     }
 
@@ -138,11 +140,11 @@ impl WorkingSet {
         let is_open = bucket.balance.limit.on_outage == OnOutage::Open;
         let affordable = if is_open { bucket.whole_budget().uncommitted() } else { 0 };
         at_risk.retain(|(round, _)| *round > self.committed_round);
-        if at_risk.iter().map(|(_, tokens)| tokens).sum::<u64>() + tokens > affordable
-            || (outlasts && !is_open)
-        {
+        let total = at_risk.iter().map(|(_, tokens)| tokens).sum::<u64>() + tokens;
+        if total > affordable || (outlasts && !is_open) {
             return false;
         }
+        self.is_urgent |= 2 * total > affordable;
         match at_risk.last_mut() {
             Some((round, sum)) if *round == self.round => *sum += tokens,
             _ => at_risk.push((self.round, tokens)),
@@ -164,6 +166,7 @@ impl WorkingSet {
             let state = difference.map_or(State::Whole(&copy.bucket), State::Difference);
             log(Change { key: &copy.key, forget_at, state });
         }
+        self.is_urgent = false;
         self.round += 1;
         self.round - 1
     }

@@ -91,6 +91,8 @@ struct Dry {
     trusted_until: Moment,
     /// Until then the wallet collects tokens in the background, and no request waits for them.
     paced_until: Moment,
+    /// The next burst is expected, so the wallet goes on collecting while no requests come.
+    dries_again: bool,
 }
 
 #[derive(Clone, Debug)]

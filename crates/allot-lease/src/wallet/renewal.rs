@@ -21,6 +21,11 @@ pub struct Sent {
     hits: (u64, u64),
 }
 
+/// How long after its last request a wallet stops wanting tokens.
+const fn idle_limit(is_scarce: bool) -> Duration {
+    if is_scarce { PACE_IDLE_AFTER } else { RETURN_IDLE_AFTER }
+}
+
 fn on_grid(moment: Moment) -> Moment {
     Moment(moment.0 - moment.0 % nanos(REPORT_GRID))
 }
@@ -44,7 +49,8 @@ impl Wallet {
         let due = [
             self.must_report.then_some(Moment::default()),
             self.is_low.then_some(self.renew_from),
-            self.is_unsettled().then_some(on_grid(self.reported_at + self.report_within())),
+            (self.is_unsettled() || self.dry.is_some_and(|dry| dry.dries_again))
+                .then_some(on_grid(self.reported_at + self.report_within())),
             self.needs_renewal().then_some(on_grid(self.reported_at + RENEW_EVERY)),
             // A grant that ends with its window is renewed as the next one opens.
             (self.tokens > 0).then_some(self.tokens_expire_at),
@@ -88,7 +94,7 @@ impl Wallet {
         self.settle_outage(now);
         self.demand.update(now.at);
         let idle = now.at.since(self.demand.last_seen);
-        let idle_limit = if self.dry.is_some() { PACE_IDLE_AFTER } else { RETURN_IDLE_AFTER };
+        let idle_limit = idle_limit(self.dry.is_some_and(|dry| !dry.dries_again));
         let gives_back = self.is_shadow || self.is_recalled || self.is_leaving || idle >= idle_limit;
         let want = if gives_back || (self.dry.is_some() && !self.is_worth_pacing()) {
             0
@@ -164,10 +170,11 @@ impl Wallet {
         self.has_credit = answer.credit;
         self.heard = Meter::with_spending(answer.used, answer.previous, &self.budget(), now);
         self.renew_from = now.at + answer.renew_after;
-        let is_active = now.at.since(self.demand.last_seen) < PACE_IDLE_AFTER;
+        let is_active = now.at.since(self.demand.last_seen) < idle_limit(!answer.dries_again);
         let is_paced = answer.dry && !self.is_shadow && is_active && self.is_worth_pacing();
         self.dry = answer.dry.then_some(Dry {
             trusted_until: now.at + TRUST_DRY_FOR,
+            dries_again: is_paced && answer.dries_again,
             paced_until: if is_paced { self.renew_from + PACE_GRACE } else { Moment::default() },
         });
         let spent_meanwhile = self.tokens < answer.hold.div_ceil(2);

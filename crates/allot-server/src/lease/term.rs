@@ -118,7 +118,7 @@ impl<'a> Term<'a> {
         loop {
             let is_full = self.open.reports >= MAX_REPORTS_PER_ROUND;
             let has_room = self.rounds.len() < MAX_ROUNDS_IN_FLIGHT;
-            if has_room && (is_full || !self.open.answers.is_empty()) {
+            if has_room && (is_full || !self.open.answers.is_empty() || self.ledger.has_urgent_changes()) {
                 self.log();
                 continue;
             }

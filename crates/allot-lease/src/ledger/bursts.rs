@@ -1,0 +1,55 @@
+//! Recognises traffic that comes in bursts, which what suits steady traffic serves badly.
+
+use crate::bounds::{BURST_GAP, BURSTY_FOR};
+use crate::units::Moment;
+
+/// Demand over this many times the rate is overload, even allowing for how bursts swing its estimate.
+const OVERLOAD: f64 = 1.3;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Bursts {
+    ran_out_at: Moment,
+    steep_until: Moment,
+    has_refilled: bool,
+    dried_at: Moment,
+    cycles_until: Moment,
+    is_overloaded: bool,
+}
+
+impl Bursts {
+    /// A request waited at an edge that had only just reported.
+    pub fn note_ran_out(&mut self, now: Moment) {
+        if BURST_GAP.contains(&now.since(self.ran_out_at)) {
+            self.steep_until = now + BURSTY_FOR;
+        }
+        self.ran_out_at = now;
+    }
+
+    pub const fn note_half_full(&mut self) {
+        self.has_refilled = true;
+    }
+
+    pub fn note_dry(&mut self, now: Moment) {
+        if std::mem::take(&mut self.has_refilled) && now.since(self.dried_at) >= BURST_GAP.start {
+            if now.since(self.dried_at) < BURST_GAP.end {
+                self.cycles_until = now + BURST_GAP.end;
+            }
+            self.dried_at = now;
+        }
+    }
+
+    /// `load` is demand over rate.
+    pub fn note_load(&mut self, load: f64) {
+        self.is_overloaded = load > OVERLOAD;
+    }
+
+    /// Bursts outrun renewals, so edges need more in hand when one begins.
+    pub fn are_steep(&self, now: Moment) -> bool {
+        now < self.steep_until || self.overload(now)
+    }
+
+    /// Each burst empties the bucket, and it refills in between. Asking would only delay the refusals.
+    pub fn overload(&self, now: Moment) -> bool {
+        self.is_overloaded && now < self.cycles_until
+    }
+}
