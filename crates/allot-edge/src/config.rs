@@ -17,8 +17,11 @@ pub struct Config {
     pub name: String,
     /// How long a request may wait for the region before `on_outage` decides it.
     pub ask_timeout: Duration,
-    /// Where the edge keeps its last rules, so that it can start during an outage.
+    /// Where the edge keeps its last rules, so that it can start during an outage, and its identity.
     pub state_dir: Option<PathBuf>,
+    /// Lets a restarted edge take back its shares of `closed` rules, which otherwise lie idle for half a minute.
+    /// No two running edges may have the same. By default it is kept in `state_dir`.
+    pub identity: Option<u64>,
     /// Past this many wallets, idle ones are dropped early.
     pub max_wallets: usize,
     pub transport: Transport,
@@ -32,6 +35,7 @@ impl Config {
             name: String::new(),
             ask_timeout: DEFAULT_ASK_TIMEOUT,
             state_dir: None,
+            identity: None,
             max_wallets: DEFAULT_MAX_WALLETS,
             transport: Transport::plaintext(),
             clock: Clock::system(),

@@ -26,6 +26,11 @@ pub const CREDIT_PERCENT: u64 = 1;
 pub const LONGEST_INEXACT_PERIOD: Duration = millis(60_000);
 /// Edges hold at most one part in this many of what remains of an exact limit, so that kills lose little of a quota.
 pub const EXACT_ESCROW_DIVISOR: u64 = 1000;
+/// Of an exact limit that pays for this many requests, a busy edge holds at least three requests and a few
+/// milliseconds of its demand. Of a smaller one it holds nothing, so a kill loses nothing.
+pub const LARGE_QUOTA: u64 = 1000;
+/// Requests a second that make an edge busy in that sense.
+pub const BUSY_PER_SECOND: f64 = 6.0;
 
 /// How long an edge may spend a grant, from when it asked.
 pub const GRANT_TTL: Duration = millis(3000);
@@ -53,7 +58,7 @@ pub const DRY_RECALL_AFTER: Duration = millis(300);
 /// A bucket stays dry this long after its next token is due.
 pub const DRY_FOR: Duration = millis(1000);
 /// How often a busy edge collects its part of a dry bucket's refill.
-pub const PACE_EVERY: Duration = millis(100);
+pub const PACE_EVERY: Duration = millis(80);
 /// A paced edge that has not collected for this long past its turn goes back to asking.
 pub const PACE_GRACE: Duration = millis(300);
 /// An edge that has seen no request for this long stops collecting, and leaves the refill to the others.

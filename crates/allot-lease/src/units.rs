@@ -164,6 +164,6 @@ impl Add for Share {
     }
 }
 
-/// One run of one edge process. A restarted edge draws a new one.
+/// An edge. A restarted one draws a new id, unless it has kept its identity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct EdgeId(pub u64);

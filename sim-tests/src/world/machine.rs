@@ -147,6 +147,9 @@ impl Machine {
     fn start_edge(&self, scenario: &Scenario) {
         let mut config = allot_edge::Config::new((0..scenario.topology.nodes).map(grpc));
         config.name = self.name.clone();
+        // As an edge with a data directory has.
+        config.identity =
+            Some(self.name.bytes().fold(0, |id: u64, byte| id.wrapping_mul(131) + u64::from(byte)));
         config.clock = self.clock.clone();
         config.max_wallets = scenario.topology.max_wallets;
         let (process, reroutes, origin) = (self.process.clone(), self.reroutes.clone(), self.origin);

@@ -87,7 +87,8 @@ impl Engine {
             edges: AtomicU32::new(0),
             last_sent: AtomicU64::new(0),
             utc_offset_ns: AtomicI64::new(0),
-            wallets_made: Box::default(),
+            // Apart from the serials of an earlier process with the same identity.
+            wallets_made: Box::new((allot_net::random_u64() >> 33).into()),
             inbox: Box::default(),
             counters: Box::default(),
         };

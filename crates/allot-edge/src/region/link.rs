@@ -80,7 +80,14 @@ impl Link {
         Self {
             engine,
             nodes: config.nodes.iter().cloned().map(node).collect(),
-            hello: v1::Hello { edge_id: allot_net::random_u64(), name, ..v1::Hello::default() },
+            hello: v1::Hello {
+                edge_id: allot_net::random_u64(),
+                identity: config.identity,
+                name,
+                // Past the count of any earlier process with this identity.
+                stream: config.clock.utc_ms(),
+                ..v1::Hello::default()
+            },
             to_driver,
             to_rule_sync,
             backoff: Backoff::new(RECONNECT_DELAYS.0, RECONNECT_DELAYS.1),

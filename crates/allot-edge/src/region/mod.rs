@@ -8,6 +8,7 @@
 
 mod batching;
 mod driver;
+mod identity;
 mod idle;
 mod link;
 mod rule_sync;
@@ -34,20 +35,28 @@ pub enum Phase {
 }
 
 /// Runs until `stop` is set or its sender is dropped.
-pub fn start(engine: Arc<Engine>, config: Config, stop: watch::Receiver<bool>) -> watch::Receiver<Phase> {
+pub fn start(engine: Arc<Engine>, mut config: Config, stop: watch::Receiver<bool>) -> watch::Receiver<Phase> {
     let (phase, phases) = watch::channel(Phase::Starting);
     allot_net::spawn_detached(async move {
         let (to_driver, events) = mpsc::channel(crate::bounds::MAX_BATCHES_IN_FLIGHT);
         let (to_rule_sync, rule_events) = mpsc::channel(2);
         let driver = Driver::new(engine.clone());
         let rule_sync = RuleSync::start(engine.clone(), config.state_dir.clone(), phase.clone()).await;
+        let identity = claim_identity(&config).await;
+        config.identity = config.identity.or(identity.as_ref().map(|identity| identity.id));
         let tasks = [
             allot_net::spawn(rule_sync.run(rule_events)),
             allot_net::spawn(Link::new(engine, &config, to_driver, to_rule_sync).run()),
         ];
         driver.run(events, stop).await;
-        drop(tasks);
+        drop((tasks, identity));
         phase.send(Phase::Stopped);
     });
     phases
+}
+
+async fn claim_identity(config: &Config) -> Option<identity::Identity> {
+    let (dir, name) = (config.state_dir.clone()?, config.name.clone());
+    let claimed = allot_net::run_blocking(move || identity::claim(&dir, &name)).await;
+    claimed.inspect_err(|error| tracing::warn!(%error, "cannot claim the identity in the state directory, so this edge starts as a new one")).ok()
 }

@@ -20,7 +20,7 @@ use super::bursts::Bursts;
 use super::holding::Holding;
 use super::portion::Portion;
 use super::shares::silent_share;
-use crate::bounds::{CLOSED_SHARE_TTL, GRANT_TTL, MAX_HOLDINGS_LOGGED_WHOLE, RENEW_EVERY};
+use crate::bounds::{GRANT_TTL, MAX_HOLDINGS_LOGGED_WHOLE, RENEW_EVERY};
 use crate::budget::Budget;
 use crate::message::Report;
 use crate::meter::Meter;
@@ -211,13 +211,7 @@ impl Bucket {
                 presumed += holding.presume_spent();
             }
             if holding.share > Share::NONE && now >= holding.share_expires_at(on_outage) {
-                let part = whole.part(std::mem::take(&mut holding.share));
-                let owed = match on_outage {
-                    OnOutage::Open => 0,
-                    OnOutage::Closed => part.refill_in(CLOSED_SHARE_TTL).min(part.capacity).whole(),
-                };
-                holding.charge(owed);
-                presumed += owed;
+                presumed += holding.presume_share_spent(whole, on_outage, now);
             }
             held += holding.held;
             let remembered = now < holding.forgotten_at();
@@ -302,22 +296,26 @@ impl Bucket {
             self.holdings.insert(position, fresh.clone());
             position
         });
+        let (whole, on_outage, session) =
+            (self.whole_budget(), self.balance.limit.on_outage, sessions.number(edge));
         let holding = &mut self.holdings[position];
+        let was_silent = holding.share > Share::NONE && holding.live.session != session;
         self.live.held -= holding.held;
+        let mut presumed = 0;
         if holding.wallet != report.wallet {
-            self.balance.meter.spend(Micro::tokens(holding.held));
+            // The wallet before it will never report.
+            presumed = holding.presume_spent() + holding.presume_share_spent(whole, on_outage, now.at);
             *holding = fresh;
         }
         let unsettled = Unsettled {
             tokens: report.spent.wrapping_sub(holding.charged),
             from_earlier_window: holding.reported_at < self.balance.window_began,
         };
-        let (session, interval) = (sessions.number(edge), now.at.since(holding.reported_at));
-        let was_silent = holding.share > Share::NONE && holding.live.session != session;
+        let interval = now.at.since(holding.reported_at);
         holding.charged = report.spent;
-        // Tokens whose grant expired while the report was on its way have been charged, and are not held again.
+        // A grant or a share that has expired here has been charged, and is not held again.
         holding.held = holding.held.min(report.held);
-        holding.share = report.share;
+        holding.share = holding.share.min(report.share);
         holding.steady_demand = report.steady_demand;
         holding.reported_at = now.at;
         holding.live = super::holding::Live {
@@ -331,6 +329,7 @@ impl Bucket {
         if was_silent {
             self.set_aside(silent_share(self, now.at, sessions));
         }
+        self.balance.meter.spend(Micro::tokens(presumed));
         unsettled
     }
 

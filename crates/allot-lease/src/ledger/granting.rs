@@ -9,8 +9,8 @@ use super::bucket::Bucket;
 use super::holding::Holding;
 use super::shares::share_for;
 use crate::bounds::{
-    BUSY_REPORT_WITHIN, DEBT_WITHIN, DRY_FOR, DRY_RECALL_AFTER, GRANT_TTL, PACE_EVERY, PACE_GRACE,
-    RECALL_PAUSE, RECALL_WITHIN, RENEW_EVERY, SHADOW_REPORT_WITHIN,
+    BUSY_PER_SECOND, BUSY_REPORT_WITHIN, DEBT_WITHIN, DRY_FOR, DRY_RECALL_AFTER, GRANT_TTL, LARGE_QUOTA,
+    PACE_EVERY, PACE_GRACE, RECALL_PAUSE, RECALL_WITHIN, RENEW_EVERY, SHADOW_REPORT_WITHIN,
 };
 use crate::message::{Answer, Report};
 use crate::units::{EdgeId, Micro, Moment, Now};
@@ -169,7 +169,7 @@ impl Bucket {
             return part_of(self.level().whole()).max(report.usual_cost);
         } else if dry && !self.live.bursts.overload(now) {
             // Its part of the refill since its last turn, and of whatever the others have left over.
-            let left_over = (self.pool() - budget.refill_in(PACE_EVERY)).max(Micro::ZERO);
+            let left_over = (self.pool() - budget.refill_in(PACE_EVERY / 2)).max(Micro::ZERO);
             let earned = budget.refill_in(holding.live.interval.min(PACE_GRACE)) + left_over;
             let most = part_of((budget.refill_in(PACE_GRACE) + left_over).whole());
             let earned = (earned.as_f64() * standing.fraction).round() as u64;
@@ -181,12 +181,27 @@ impl Bucket {
             self.live.bursts.are_steep(now),
         );
         // Half an even split, so that an edge whose traffic has just begun is not judged by its past.
-        let target = part_of(escrow).max(escrow / (2 * standing.edges));
+        let target = part_of(escrow)
+            .max(escrow / (2 * standing.edges))
+            .max(self.least_for_busy_edge(report, standing));
         if self.live.held - holding.held + report.usual_cost <= escrow {
             target.max(report.usual_cost)
         } else {
             target
         }
+    }
+
+    /// The escrow of a large quota can be too small to bridge a renewal, and then every request would wait.
+    fn least_for_busy_edge(&self, report: &Report, standing: &Standing) -> u64 {
+        let (budget, cost, demand) = (self.budget(), report.usual_cost, f64::from(report.demand));
+        if !budget.is_exact()
+            || budget.capacity.whole() / cost < LARGE_QUOTA
+            || demand < BUSY_PER_SECOND * cost as f64
+        {
+            return 0;
+        }
+        (3 * cost + (demand * RECALL_WITHIN.as_secs_f64() / 2.0) as u64)
+            .min(self.level().whole() / standing.edges)
     }
 
     /// When an edge should next come for a dry bucket's refill.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use allot_rules::OnOutage;
 use serde::{Deserialize, Serialize};
 
-use crate::bounds::{CLOSED_SHARE_TTL, DRIFT_PERCENT, GRANT_TTL, HOLDING_LINGER, OPEN_SHARE_TTL};
+use crate::bounds::{CLOSED_SHARE_TTL, DRIFT_PERCENT, GRANT_TTL, HOLDING_LINGER, OPEN_SHARE_TTL, SILENCE};
+use crate::budget::Budget;
 use crate::units::{EdgeId, Moment, Share};
 
 /// One edge's spell of contact with one leader. Zero is none.
@@ -80,6 +81,20 @@ impl Holding {
     pub(super) fn charge(&mut self, tokens: u64) {
         self.charged = self.charged.wrapping_add_unsigned(tokens);
         self.live.unlogged = true;
+    }
+
+    /// Ends the share of an edge that has gone, and returns what it is charged for that: the most that it can owe of
+    /// a `closed` rule, and nothing of an `open` one.
+    pub(super) fn presume_share_spent(&mut self, whole: Budget, on_outage: OnOutage, now: Moment) -> u64 {
+        let part = whole.part(std::mem::take(&mut self.share));
+        let enforced_for = now.since(self.reported_at + SILENCE).min(CLOSED_SHARE_TTL);
+        let owed = match on_outage {
+            OnOutage::Open => 0,
+            OnOutage::Closed if whole.has_windows() => part.capacity.whole(),
+            OnOutage::Closed => part.refill_in(enforced_for).min(part.capacity).whole(),
+        };
+        self.charge(owed);
+        owed
     }
 
     /// Turns the escrow into a charge, and returns it.

@@ -192,7 +192,8 @@ impl Ledger {
         let place = match self.working.find(key, now.at, committed) {
             Some(place) => place,
             None if &key.values[..] != OVERFLOW_VALUES
-                && committed.live_buckets(key.space) >= self.max_buckets_per_rule =>
+                && committed.live_buckets(key.space) + self.working.created(key.space)
+                    >= self.max_buckets_per_rule =>
             {
                 let overflow = BucketKey { space: key.space, values: KeyValues::from_slice(OVERFLOW_VALUES) };
                 // Keys with different limits must not take turns at setting the overflow bucket's.
@@ -386,7 +387,7 @@ impl Ledger {
     }
 
     pub fn set_committed(&mut self, round: u64) {
-        self.working.committed_round = round;
+        self.working.set_committed(round);
     }
 
     /// Frees the working copies that are idle, and no newer than the round last committed.

@@ -59,15 +59,17 @@ pub(super) struct WorkingSet {
     /// Each copy once, with the time from which it may be idle.
     evictions: VecDeque<(Moment, Place)>,
     round: u64,
-    pub committed_round: u64,
+    committed_round: u64,
     pub is_urgent: bool,
+    /// How many buckets each round that is not committed has made, by rule.
+    created: HashMap<KeySpace, SmallVec<[(u64, usize); 4]>, SeedableRandomState>,
 }
 
 impl WorkingSet {
     pub fn new(hasher: SeedableRandomState) -> Self {
-        let places = HashMap::with_hasher(hasher);
         Self {
-            places,
+            created: HashMap::with_hasher(hasher.clone()),
+            places: HashMap::with_hasher(hasher),
             copies: Vec::new(),
             vacant: Vec::new(),
             changed: Vec::new(),
@@ -95,7 +97,25 @@ impl WorkingSet {
         Some(self.touch(place, now))
     }
 
+    /// Buckets of a rule that are not committed yet.
+    pub fn created(&self, space: KeySpace) -> usize {
+        self.created.get(&space).into_iter().flatten().map(|(_, count)| count).sum()
+    }
+
+    pub fn set_committed(&mut self, round: u64) {
+        self.committed_round = round;
+        self.created.retain(|_, rounds| {
+            rounds.retain(|(made_in, _)| *made_in > round);
+            !rounds.is_empty()
+        });
+    }
+
     pub fn create(&mut self, key: &BucketKey, limit: &Limit, now: Now) -> Place {
+        let rounds = self.created.entry(key.space).or_default();
+        match rounds.last_mut() {
+            Some((round, count)) if *round == self.round => *count += 1,
+            _ => rounds.push((self.round, 1)),
+        }
         let place = self.insert(key, Bucket::full(limit, now), now.at);
         self.touch(place, now.at)
     }

@@ -45,7 +45,7 @@ impl Committed for Store {
 
 impl Store {
     pub fn commit(&mut self, ledger: &mut Ledger, now: Now) {
-        ledger.take_changes(now.at, |change| {
+        let round = ledger.take_changes(now.at, |change| {
             let bucket = match change.state {
                 State::Whole(bucket) => bucket.clone(),
                 State::Difference(difference) => Bucket::patched(self.load(change.key, now.at), difference),
@@ -55,6 +55,7 @@ impl Store {
             let bucket = serde_json::from_value(serde_json::to_value(bucket).unwrap()).unwrap();
             self.0.insert(change.key.clone(), (change.forget_at, bucket));
         });
+        ledger.set_committed(round);
     }
 }
 

@@ -47,8 +47,14 @@ impl Upstream {
                 |now: &Leadership| now.leader.as_ref().is_some_and(|it| it.id != own_id && !hello.relayed);
             match leadership.wait_for(|now| now.in_contact && (now.is_leading || elsewhere(now))).await {
                 Ok(Leadership { is_leading: true, .. }) => {
-                    let attachment =
-                        leasing.granter.attach(EdgeId(hello.edge_id), hello.name.clone(), hello.stream).await;
+                    let attachment = leasing
+                        .granter
+                        .attach(
+                            EdgeId(hello.identity.unwrap_or(hello.edge_id)),
+                            hello.name.clone(),
+                            hello.stream,
+                        )
+                        .await;
                     let usage = leasing.usage.inlet(EdgeId(hello.edge_id), &hello.name);
                     return Self::Local { attachment, recalls: VecDeque::new(), usage, receipt: None };
                 }
