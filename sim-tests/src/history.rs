@@ -61,6 +61,8 @@ pub enum Effect {
     LeaderLost,
     /// Ended an edge that may not have been able to say goodbye.
     EdgeLost,
+    /// Touched the coordinator's machines and no others.
+    CoordinatorOnly,
     /// Made clocks disagree with UTC.
     ClocksOff,
     Other,

@@ -25,6 +25,3 @@ pub mod traffic;
 pub mod verdict;
 #[cfg(madsim)]
 mod world;
-
-/// The name of the simulated region, which is also the one that `allot dev` starts.
-pub const REGION: &str = "r1";

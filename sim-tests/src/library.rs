@@ -139,11 +139,18 @@ pub fn fuzzed(seed: u64) -> Entry {
     Entry { name: "fuzz".into(), text: fuzz::scenario(seed), directory: root().into() }
 }
 
-/// A file, `fuzz`, or a name that `scripts/sim list` prints.
+/// The same, with several regions.
+pub fn fuzzed_regions(seed: u64) -> Entry {
+    Entry { name: "fuzz-regions".into(), text: fuzz::regions::scenario(seed), directory: root().into() }
+}
+
+/// A file, `fuzz`, `fuzz-regions`, or a name that `scripts/sim list` prints.
 pub fn find(name: &str, seed: u64) -> Result<Entry> {
     let path = Path::new(name);
-    if name == "fuzz" {
-        return Ok(fuzzed(seed));
+    match name {
+        "fuzz" => return Ok(fuzzed(seed)),
+        "fuzz-regions" => return Ok(fuzzed_regions(seed)),
+        _ => {}
     }
     if path.is_file() || path.extension().is_some() {
         return Entry::read(name.into(), path);
@@ -158,7 +165,12 @@ mod tests {
 
     #[test]
     fn every_scenario_parses_and_says_what_it_is_for() {
-        for entry in scenarios().unwrap().into_iter().chain(cells().unwrap()).chain((0..200).map(fuzzed)) {
+        for entry in scenarios()
+            .unwrap()
+            .into_iter()
+            .chain(cells().unwrap())
+            .chain((0..200).flat_map(|seed| [fuzzed(seed), fuzzed_regions(seed)]))
+        {
             let scenario = entry.parse().unwrap_or_else(|error| panic!("{error:#}\n{}", entry.text));
             assert!(!scenario.description.is_empty(), "{}", entry.name);
         }

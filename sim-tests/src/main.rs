@@ -70,6 +70,9 @@ enum Command {
     Matrix(Many),
     /// Run small scenarios with random rules, traffic and faults
     Fuzz {
+        /// With 3 or 5 regions and global limits
+        #[arg(long)]
+        regions: bool,
         #[arg(long, default_value_t = 100, conflicts_with = "minutes")]
         seeds: u64,
         /// Go on for this long instead
@@ -85,7 +88,7 @@ enum Command {
 
 #[derive(Args)]
 struct One {
-    /// A YAML file, a name that `list` prints, or `fuzz` for the fuzzer's scenario of that seed
+    /// A YAML file, a name that `list` prints, or `fuzz` or `fuzz-regions` for the fuzzer's scenario of that seed
     scenario: String,
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -170,14 +173,12 @@ impl Cli {
             }
             Command::Library(many) => many.run(library::scenarios()?, format),
             Command::Matrix(many) => many.run(library::cells()?, format),
-            Command::Fuzz { seeds, minutes, seed, jobs } => {
+            Command::Fuzz { regions, seeds, minutes, seed, jobs } => {
+                let fuzzed = if regions { library::fuzzed_regions } else { library::fuzzed };
                 let deadline = minutes.map(|minutes| Instant::now() + Duration::from_secs(60) * minutes);
                 let goes_on =
                     |next: &u64| deadline.map_or(next - seed < seeds, |deadline| Instant::now() < deadline);
-                jobs.run(
-                    (seed..=u64::MAX).take_while(goes_on).map(|seed| (library::fuzzed(seed), seed)),
-                    format,
-                )
+                jobs.run((seed..=u64::MAX).take_while(goes_on).map(|seed| (fuzzed(seed), seed)), format)
             }
         }
     }

@@ -71,6 +71,12 @@ promises! {
         "Refused of traffic that the reference admits whole, healthy and at up to 95% load";
     FalseBlocksUnderFaults "false_blocks_under_faults": Fraction, Some(0.0001), Some(0.001),
         "The same in a fault, for `open` rules, steady demand and shares of 100 tokens or more";
+    FalseBlocksWhileMoving "false_blocks_while_moving": Fraction, None, None,
+        "The same in the 3 s after traffic on a global limit has begun or ended in some region";
+    FalseBlocksSplit "false_blocks_split": Fraction, None, None,
+        "The same, once settled, for a global limit under 1,000/s, whose parts are too small to promise it";
+    ShortfallSplit "shortfall_split": Fraction, None, None,
+        "Admitted below the reference, for such a limit";
     Shortfall "shortfall": Fraction, Some(0.01), None,
         "Admitted below the reference on the bucket that binds, above 110% load";
     ShortfallNearLimit "shortfall_near_limit": Fraction, Some(0.03), None,
@@ -89,6 +95,10 @@ promises! {
         "No check hangs: the longest wait of all, against Envoy's default timeout";
     RuleChange "rule_change": Milliseconds, Some(250.0), Some(5_000.0),
         "From issuing a change or an override until every edge has it, while healthy";
+    OverrideEverywhere "override_everywhere": Milliseconds, Some(2_000.0), Some(60_000.0),
+        "From issuing an override until every edge of several regions has it, with a coordinator or without";
+    RuleEverywhere "rule_everywhere": Milliseconds, None, None,
+        "The same for a change of rules, which goes through the coordinator";
     GrantsResume "grants_resume": Milliseconds, Some(2_000.0), None,
         "From losing the leader until the last outage decision";
     OutageWhileHealthy "outage_while_healthy": Violations, NONE, NONE,
@@ -97,6 +107,8 @@ promises! {
         "Requests admitted although a dimension was missing or the cost could never fit";
     Conservation "token_conservation": Violations, NONE, NONE,
         "Every ledger balances, and has charged what callers were admitted, once";
+    RegionShares "region_shares": Violations, NONE, NONE,
+        "The regions' shares of a global limit never sum past it";
     OneLeader "one_granting_leader": Violations, NONE, NONE,
         "No leader grants after its successor has begun";
     IdenticalReplicas "identical_replicas": Violations, NONE, NONE,
@@ -106,7 +118,7 @@ promises! {
     BoundedMemory "bounded_memory": Violations, NONE, NONE,
         "Buckets, wallets and tasks stay under their caps, and are given back";
     Convergence "convergence": Violations, NONE, NONE,
-        "Once everything is healed, there is a leader, and every node and edge catches up";
+        "Once everything is healed, there is a leader, every node and edge catches up, and no share is lost";
     Expectations "expectations": Violations, NONE, NONE,
         "What the scenario itself expects";
     NoCrash "no_crash": Violations, NONE, NONE,

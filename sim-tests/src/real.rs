@@ -75,7 +75,7 @@ pub fn run(entry: &Entry, seed: u64, allot: &Path, base_port: u16) -> Result<Rep
     let mut scenario = entry.parse()?;
     ensure!(
         scenario.timeline.is_empty()
-            && scenario.topology.nodes == 3
+            && (scenario.topology.regions, scenario.topology.nodes) == (1, 3)
             && scenario.topology.edges <= MAX_EDGES
             && !scenario.traffic.iter().any(|stream| stream.adjust)
             && scenario.expect.iter().all(|expectation| expectation.rule.is_none()),

@@ -55,7 +55,7 @@ impl Traffic {
     }
 
     fn add_stream(&mut self, index: usize, stream: &Stream, scenario: &Scenario, random: &mut StdRng) {
-        let dealer = Dealer::new(stream, scenario.topology.edges);
+        let dealer = Dealer::new(stream, scenario.topology.edges * scenario.topology.regions);
         let mut known: HashMap<Vec<u64>, u32> = HashMap::new();
         let mut numbers = Vec::new();
         for (serial, at) in times(stream, scenario.duration.0, random).into_iter().enumerate() {

@@ -60,7 +60,8 @@ pub(super) fn check_at_rest(world: &World) -> Vec<String> {
         violations.extend(over(world, edge, "idle wallets", wallets(edge), 0).filter(|_| is_long_rest));
     }
     for machine in nodes {
-        let most_tasks = BASE_TASKS + TASKS_PER_PEER * (nodes.len() + edges.len());
+        let most_tasks =
+            BASE_TASKS + TASKS_PER_PEER * (nodes.len() + edges.len() + world.coordinators().len());
         violations.extend(over(world, machine, "tasks", tasks[&machine.name], most_tasks));
         machine.inspect(|node| {
             let (entries, most) = (node.group().report().log_entries, LOG_SLACK * COMPACTION.after_entries);

@@ -6,6 +6,7 @@ mod conservation;
 mod convergence;
 mod identical_replicas;
 mod one_leader;
+mod shares;
 
 pub(crate) use self::convergence::{await_agreement, await_convergence};
 pub(crate) use self::one_leader::{GrantListener, Grants};
@@ -23,6 +24,7 @@ pub(crate) struct Checkers {
     replicas: identical_replicas::Replicas,
     unbalanced: Vec<String>,
     unbounded: Vec<String>,
+    missplit: Vec<String>,
 }
 
 fn finding(world: &World, machine: &Machine, what: impl std::fmt::Display) -> String {
@@ -35,6 +37,7 @@ impl Checkers {
         if world.origin.now() >= self.next_sample {
             self.replicas.sample(world);
             self.unbalanced.extend(conservation::check_ledgers(world));
+            self.missplit.extend(shares::check(world));
             let buckets =
                 world.nodes().iter().filter_map(|node| node.inspect(|node| node.replica().buckets.len()));
             self.next_sample = world.origin.now() + PAUSE_PER_BUCKET * buckets.max().unwrap_or(0) as Micros;
@@ -61,5 +64,8 @@ impl Checkers {
             ),
             Measure::violations(Promise::BoundedMemory, &self.unbounded),
         ]);
+        history
+            .checks
+            .extend(world.has_regions().then(|| Measure::violations(Promise::RegionShares, &self.missplit)));
     }
 }

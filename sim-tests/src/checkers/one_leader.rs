@@ -1,6 +1,7 @@
 //! One leader grants at a time. Nodes log each batch of answers at the target `allot::grant`.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use allot_server::bounds::MAX_ROUNDS_IN_FLIGHT;
 use madsim::plugin::{self, Simulator};
@@ -14,11 +15,23 @@ use tracing_subscriber::layer::Context;
 use tracing_subscriber::{Layer, Registry};
 
 /// By term, then by node: how many batches it sent once a later term had begun to grant.
-pub(crate) struct Grants(Mutex<BTreeMap<u64, BTreeMap<u64, usize>>>);
+type Terms = BTreeMap<u64, BTreeMap<u64, usize>>;
+
+pub(crate) struct Grants {
+    regions: Mutex<BTreeMap<u64, Terms>>,
+    /// Nodes are numbered from 1, region by region.
+    region_size: OnceLock<u64>,
+}
+
+impl Grants {
+    pub fn set_region_size(nodes: usize) {
+        plugin::simulator::<Self>().region_size.get_or_init(|| nodes as u64);
+    }
+}
 
 impl Simulator for Grants {
     fn new(_: &GlobalRng, _: &TimeHandle, _: &madsim::Config) -> Self {
-        Self(Mutex::default())
+        Self { regions: Mutex::default(), region_size: OnceLock::new() }
     }
 }
 
@@ -53,7 +66,9 @@ impl Layer<Registry> for GrantListener {
         let mut grant = Grant::default();
         event.record(&mut grant);
         let grants = plugin::simulator::<Grants>();
-        let mut terms = grants.0.lock();
+        let mut regions = grants.regions.lock();
+        let region = grants.region_size.get().map_or(0, |size| (grant.node - 1) / size);
+        let terms = regions.entry(region).or_default();
         let is_late = terms.last_key_value().is_some_and(|(latest, _)| *latest > grant.term);
         *terms.entry(grant.term).or_default().entry(grant.node).or_default() += usize::from(is_late);
     }
@@ -61,12 +76,12 @@ impl Layer<Registry> for GrantListener {
 
 pub(super) fn violations() -> Vec<String> {
     let grants = plugin::simulator::<Grants>();
-    let terms = grants.0.lock();
+    let regions = grants.regions.lock();
     let mut violations = Vec::new();
-    if terms.range(1..).next().is_none() {
+    if regions.values().all(|terms| terms.range(1..).next().is_none()) {
         violations.push("no grant was logged with its term, so there was nothing to check".into());
     }
-    for (term, nodes) in terms.iter() {
+    for (term, nodes) in regions.values().flatten() {
         if nodes.len() > 1 {
             violations.push(format!("{} nodes granted in term {term}", nodes.len()));
         }

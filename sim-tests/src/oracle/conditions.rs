@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 
-use super::timeline::touching;
+use super::timeline::{REBALANCING, touching};
 use super::{Algorithm, Bucket, Hit, Limit, Oracle, Ruling};
 use crate::history::overlap;
 use crate::scenario::{Micros, SECOND, seconds};
@@ -17,6 +17,9 @@ const LOAD_SPAN: Micros = 20 * SECOND;
 const NEAR_LIMIT: Range<f64> = 0.95..1.10;
 /// The smallest share that is promised to cause no false blocks.
 const AMPLE_SHARE: f64 = 100.0;
+
+/// The least rate of a global limit for which false blocks and shortfall are promised.
+const AMPLE_GLOBAL_RATE: f64 = 1_000.0;
 
 /// How hard a bucket is pressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +48,10 @@ pub(super) struct Condition {
     pub warm: bool,
     /// In a fault, each bucket is `open`, its demand is steady, and the edge has an ample share of it.
     pub sheltered: bool,
+    /// Traffic on one of its global buckets has just begun or ended in some region.
+    pub moving: bool,
+    /// One of its buckets is a small limit that regions divide.
+    pub split: bool,
 }
 
 pub(super) struct Conditions {
@@ -101,10 +108,15 @@ impl Oracle<'_> {
             near_limit: false,
             warm: true,
             sheltered: true,
+            moving: false,
+            split: false,
         });
         let mut conditions = Conditions { of: of.collect(), alone: Vec::new(), overloads: Vec::new() };
         for (index, bucket) in self.buckets.iter().enumerate() {
             self.note_changes(bucket, &mut conditions.of);
+            if self.is_global(bucket) {
+                self.note_moves(bucket, &mut conditions.of);
+            }
             conditions.overloads.push(self.note_pressure(index, &mut conditions.of));
             conditions.alone.push(self.note_edges(bucket, &mut conditions.of));
         }
@@ -127,6 +139,19 @@ impl Oracle<'_> {
             condition.settled &= !changed && faults.is_empty();
             let in_first_fault = matches!(faults, [fault] if fault.contains(&decision.arrived));
             condition.sheltered &= !changed && in_first_fault;
+        }
+    }
+
+    fn note_moves(&self, bucket: &Bucket, conditions: &mut [Condition]) {
+        let streams = bucket.streams.iter().map(|stream| &self.scenario.traffic[*stream]);
+        let moves: Vec<Micros> =
+            streams.flat_map(|it| [it.from.0, it.end(self.scenario.duration.0)]).collect();
+        for hit in &bucket.hits {
+            let (arrived, condition) = (self.decision(hit).arrived, &mut conditions[hit.decision as usize]);
+            // Shares stand still in a fault, so a move just before one, or in it, lasts as long.
+            let since = self.timeline.disturbance_at(arrived).map_or(arrived, |fault| fault.start);
+            condition.moving |= moves.iter().any(|at| *at <= arrived && since < at + REBALANCING);
+            condition.split |= self.limit(bucket, hit).per_second() < AMPLE_GLOBAL_RATE;
         }
     }
 

@@ -29,11 +29,10 @@ use self::reference::Reference;
 use self::rules::Match;
 pub use self::rules::{Algorithm, BucketName, Limit};
 pub use self::series::Series;
-pub use self::timeline::RECOVERY;
 use self::timeline::Timeline;
 use crate::history::{Call, Decided, History};
 use crate::promise::Measure;
-use crate::scenario::Scenario;
+use crate::scenario::{Region, Scenario};
 
 /// One request, as one of its buckets saw it.
 #[derive(Clone, Copy, Debug)]
@@ -125,7 +124,7 @@ impl<'a> Oracle<'a> {
             let mut by_call = Vec::new();
             for call in self.calls {
                 let mut charges = Charges::default();
-                for found in rules.matches(call)? {
+                for found in rules.matches(call, self.region_of(call))? {
                     let Match::Bucket { name, limit, tokens } = found else {
                         charges.impossible = true;
                         continue;
@@ -194,6 +193,16 @@ impl<'a> Oracle<'a> {
             }
             self.rulings.push(ruling);
         }
+    }
+
+    /// `None` where there is only one.
+    fn region_of(&self, call: &Call) -> Option<Region> {
+        self.scenario.traffic[call.stream].region.filter(|_| self.scenario.topology.regions > 1)
+    }
+
+    /// Whether several regions divide the bucket.
+    fn is_global(&self, bucket: &Bucket) -> bool {
+        self.scenario.topology.regions > 1 && bucket.name.region.is_none()
     }
 
     fn decision(&self, hit: &Hit) -> &Decided {

@@ -20,8 +20,10 @@ impl Oracle<'_> {
     pub(super) fn refusals(&self, conditions: &Conditions) -> Vec<Measure> {
         let mut measures = self.flawed_shares("refused", conditions, |decision, ruling, condition| {
             let promise = match (condition.settled, condition.sheltered) {
+                (true, _) if condition.moving => Promise::FalseBlocksWhileMoving,
+                (true, _) if condition.split => Promise::FalseBlocksSplit,
                 (true, _) => Promise::FalseBlocks,
-                (_, true) => Promise::FalseBlocksUnderFaults,
+                (_, true) if !(condition.moving || condition.split) => Promise::FalseBlocksUnderFaults,
                 _ => return None,
             };
             let is_covered = ruling == Ruling::Admitted && condition.pressure == Pressure::Calm;
@@ -106,6 +108,8 @@ impl Oracle<'_> {
                 }
                 let promise = match condition.pressure {
                     Pressure::Calm => continue,
+                    _ if condition.split => Promise::ShortfallSplit,
+                    _ if condition.moving => continue,
                     Pressure::Full | Pressure::NearLimit => Promise::ShortfallNearLimit,
                     Pressure::Overloaded => Promise::Shortfall,
                 };

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use crate::history::Call;
-use crate::scenario::{Override, Period, RuleFile, SECOND, count, count_per_period, seconds};
+use crate::scenario::{Override, Period, Region, RuleFile, SECOND, count, count_per_period, seconds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Algorithm {
@@ -52,6 +52,8 @@ pub struct BucketName {
     pub rule: String,
     /// `None` where `on_missing: share` stands in for a value.
     pub key: Vec<(String, Option<String>)>,
+    /// Among several regions, the one that has it to itself.
+    pub region: Option<Region>,
     unit: String,
     algorithm: Algorithm,
 }
@@ -59,6 +61,7 @@ pub struct BucketName {
 impl std::fmt::Display for BucketName {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str(&self.rule)?;
+        self.region.iter().try_for_each(|region| write!(out, " in {region}"))?;
         self.key
             .iter()
             .try_for_each(|(name, value)| write!(out, " {name}={}", value.as_deref().unwrap_or("(none)")))
@@ -119,6 +122,7 @@ struct Written {
     rate: Option<(f64, Period)>,
     burst: Option<f64>,
     algorithm: Option<Algorithm>,
+    is_global: Option<bool>,
 }
 
 impl Written {
@@ -140,13 +144,18 @@ impl Written {
             rate: rate.transpose()?,
             burst: count(&text(&value["burst"])),
             algorithm: algorithms.iter().find(|(word, _)| is_word(&value["algorithm"], word)).map(|it| it.1),
+            is_global: (!value["scope"].is_null()).then(|| is_word(&value["scope"], "global")),
         })
     }
 
     fn replace_with(&mut self, winner: &Value) -> Result<()> {
         if !winner.is_null() {
             let winner = Self::read(winner)?;
-            *self = Self { algorithm: winner.algorithm.or(self.algorithm), ..winner };
+            *self = Self {
+                algorithm: winner.algorithm.or(self.algorithm),
+                is_global: winner.is_global.or(self.is_global),
+                ..winner
+            };
         }
         Ok(())
     }
@@ -173,9 +182,11 @@ impl Rules {
             .collect();
     }
 
-    pub fn matches(&self, call: &Call) -> Result<Vec<Match>> {
+    pub fn matches(&self, call: &Call, region: Option<Region>) -> Result<Vec<Match>> {
         let mut matches = Vec::new();
-        for (name, rule) in self.rules.iter().filter(|(_, rule)| self.applies(rule, call)) {
+        for (name, rule) in
+            self.rules.iter().filter(|(_, rule)| self.applies(rule, call, region.unwrap_or_default()))
+        {
             let value_of = |dimension: &str| Some(self.normal(dimension, value(call, dimension)?));
             let key: Vec<_> =
                 list(&rule["per"]).iter().map(|name| (text(name), value_of(&text(name)))).collect();
@@ -183,17 +194,23 @@ impl Rules {
                 matches.extend(is_word(&rule["on_missing"], "refuse").then_some(Match::Missing));
                 continue;
             }
-            let Some(limit) = self.limit(name, rule, &key, call)? else { continue };
+            let Some((limit, is_global)) = self.limit(name, rule, &key, call)? else { continue };
             let unit = rule["unit"].as_str().unwrap_or("requests").to_owned();
             let named = call.costs.iter().find(|(name, _)| *name == unit).map_or(0, |cost| cost.1);
             let tokens = if unit == "requests" { call.cost } else { named };
-            let name = BucketName { rule: name.clone(), key, unit, algorithm: limit.algorithm };
+            let name = BucketName {
+                rule: name.clone(),
+                key,
+                region: region.filter(|_| !is_global),
+                unit,
+                algorithm: limit.algorithm,
+            };
             matches.push(Match::Bucket { name, limit, tokens });
         }
         Ok(matches)
     }
 
-    fn applies(&self, rule: &Value, call: &Call) -> bool {
+    fn applies(&self, rule: &Value, call: &Call, here: Region) -> bool {
         let api_fits =
             |pattern: &Value| fits(&text(pattern).to_ascii_lowercase(), &call.api.to_ascii_lowercase());
         let holds = |clause: &Value| {
@@ -205,7 +222,7 @@ impl Rules {
         };
         let (apis, when, regions) = (list(&rule["api"]), list(&rule["when"]), list(&rule["regions"]));
         text(&rule["service"]) == call.service
-            && (regions.is_empty() || regions.iter().any(|region| region == crate::REGION))
+            && (regions.is_empty() || regions.iter().any(|region| text(region) == here.to_string()))
             && (apis.is_empty() || apis.iter().any(api_fits))
             && (when.is_empty() || when.iter().any(holds))
             && !list(&rule["unless"]).iter().any(holds)
@@ -245,7 +262,7 @@ impl Rules {
         rule: &Value,
         key: &[(String, Option<String>)],
         call: &Call,
-    ) -> Result<Option<Limit>> {
+    ) -> Result<Option<(Limit, bool)>> {
         let in_key =
             |dimension: &str| key.iter().find(|part| part.0 == dimension).and_then(|part| part.1.as_ref());
         let mut written = Written::read(rule)?;
@@ -285,7 +302,9 @@ impl Rules {
             let algorithm = written.algorithm.unwrap_or(usual);
             let burst = written.burst.filter(|_| algorithm == Algorithm::TokenBucket).unwrap_or(count);
             let closed = is_word(&rule["on_outage"], "closed");
-            Limit { count: count.round() as u64, burst: burst.round() as u64, period, algorithm, closed }
+            let limit =
+                Limit { count: count.round() as u64, burst: burst.round() as u64, period, algorithm, closed };
+            (limit, written.is_global.unwrap_or(is_quota))
         }))
     }
 }

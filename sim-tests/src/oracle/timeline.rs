@@ -6,10 +6,10 @@ use super::rules::Rules;
 use crate::history::{Effect, History, overlap};
 use crate::scenario::{Change, MILLISECOND, Micros, SECOND, Scenario};
 
-/// How long after a fault ends the region counts as healthy again.
-pub const RECOVERY: Micros = 5 * SECOND;
 /// How long a healthy region has to bring a change to its edges.
 const PROPAGATION: Micros = 250 * MILLISECOND;
+/// How long shares have to follow a change in traffic or in the limit.
+pub const REBALANCING: Micros = 3 * SECOND;
 
 #[derive(Debug)]
 pub struct Epoch {
@@ -50,7 +50,7 @@ impl Timeline {
         let spans = |only: Option<Effect>| {
             let faults =
                 history.faults.iter().filter(|fault| only.is_none_or(|effect| fault.effect == effect));
-            merged(faults.map(|fault| fault.from..fault.until + RECOVERY).collect())
+            merged(faults.map(|fault| fault.from..fault.until + scenario.topology.recovery()).collect())
         };
         let (disturbances, clocks_off) = (spans(None), spans(Some(Effect::ClocksOff)));
         let until_calm = |spans: &[Range<Micros>], span: &Range<Micros>| {
@@ -60,7 +60,11 @@ impl Timeline {
         // (when, arriving, which change, whether this is its expiry)
         let mut moments = Vec::new();
         for (index, changed) in history.changes.iter().enumerate() {
-            let arriving = changed.issued..changed.acknowledged + PROPAGATION;
+            let arrived = match scenario.topology.regions {
+                1 => changed.acknowledged + PROPAGATION,
+                _ => changed.reached_edges.unwrap_or(changed.acknowledged) + REBALANCING,
+            };
+            let arriving = changed.issued..arrived;
             moments.push((
                 changed.issued,
                 arriving.start..until_calm(&disturbances, &arriving),

@@ -1,11 +1,10 @@
 //! How often and how long callers waited, and the deadlines that the region has to meet.
 
 use super::conditions::Conditions;
-use super::timeline::RECOVERY;
 use super::{Oracle, Ruling};
-use crate::history::{Decided, Effect, overlap};
+use crate::history::{Decided, Effect, Injected, overlap};
 use crate::promise::{Measure, Promise};
-use crate::scenario::{Micros, seconds};
+use crate::scenario::{Change, Micros, seconds};
 
 /// The wait that 99% of the decisions stayed within, and how many there were.
 pub(super) fn p99_wait<'a>(decisions: impl Iterator<Item = &'a Decided>) -> Option<(Micros, usize)> {
@@ -20,7 +19,10 @@ impl Oracle<'_> {
     pub(super) fn waits(&self, conditions: &Conditions) -> Vec<Measure> {
         let mut measures = self.flawed_shares("waited", conditions, |decision, ruling, condition| {
             let promise = if condition.near_limit { Promise::WaitedNearLimit } else { Promise::Waited };
-            let is_covered = condition.settled && condition.warm && condition.binding != usize::MAX;
+            let is_covered = condition.settled
+                && condition.warm
+                && condition.binding != usize::MAX
+                && !(condition.moving || condition.split);
             (is_covered && ruling != Ruling::Adjustment).then_some((promise, decision.waited))
         });
 
@@ -58,18 +60,29 @@ impl Oracle<'_> {
         self.history.changes.iter().filter_map(|changed| {
             let reached = changed.reached_edges?;
             let detail = format!("the change at {:.3} s", seconds(changed.issued));
-            let is_healthy = self.timeline.is_healthy(&(changed.issued..reached + 1));
-            is_healthy.then(|| Measure::time(Promise::RuleChange, reached - changed.issued, detail))
+            let promise = match (self.scenario.topology.regions, &changed.change) {
+                (1, _) => Promise::RuleChange,
+                (_, Change::Override(_)) => Promise::OverrideEverywhere,
+                (_, _) => Promise::RuleEverywhere,
+            };
+            let is_in_the_way = |fault: &Injected| {
+                overlap(
+                    &(fault.from..fault.until + self.scenario.topology.recovery()),
+                    &(changed.issued..reached + 1),
+                ) && (promise, fault.effect) != (Promise::OverrideEverywhere, Effect::CoordinatorOnly)
+            };
+            let is_healthy = !self.history.faults.iter().any(is_in_the_way);
+            is_healthy.then(|| Measure::time(promise, reached - changed.issued, detail))
         })
     }
 
     /// Only a loss that no other fault muddies is timed.
     fn failovers(&self) -> impl Iterator<Item = Measure> {
-        let faults = &self.history.faults;
-        faults.iter().filter(|fault| fault.effect == Effect::LeaderLost).filter_map(|fault| {
-            let span = fault.from..fault.until.min(fault.from + RECOVERY);
+        let (faults, recovery) = (&self.history.faults, self.scenario.topology.recovery());
+        faults.iter().filter(|fault| fault.effect == Effect::LeaderLost).filter_map(move |fault| {
+            let span = fault.from..fault.until.min(fault.from + recovery);
             let overlapping =
-                faults.iter().filter(|other| overlap(&(other.from..other.until + RECOVERY), &span));
+                faults.iter().filter(|other| overlap(&(other.from..other.until + recovery), &span));
             let outages = self.history.decisions.iter().filter(|it| it.outage && span.contains(&it.arrived));
             let last = outages.map(|decision| decision.arrived).max().unwrap_or(fault.from);
             let detail = format!("{} at {:.3} s", fault.what, seconds(fault.from));

@@ -1,6 +1,7 @@
 //! The scenario file: a deployment, its rules, traffic, a timeline of faults, and expectations.
 
 mod expect;
+mod regions;
 mod replay;
 mod rule_file;
 mod stream;
@@ -16,10 +17,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 pub use self::expect::{Expectation, Target};
+pub use self::regions::Region;
 pub use self::replay::Row;
 pub use self::rule_file::RuleFile;
 pub use self::stream::{Arrivals, Burst, Spread, Stream, Values};
-pub use self::timeline::{Action, Change, Fault, Hosts, Override, Selector, Step};
+pub use self::timeline::{Action, Change, Fault, Hosts, Override, Part, Selector, Step};
+use self::values::Several;
 pub use self::values::{
     Between, MILLISECOND, Micros, Period, SECOND, Time, count, count_per_period, seconds,
 };
@@ -66,7 +69,7 @@ fn default_start() -> jiff::Timestamp {
     jiff::Timestamp::constant(1_800_014_400, 0)
 }
 
-/// One region.
+/// `nodes` and `edges` are those of each region.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Topology {
@@ -78,6 +81,14 @@ pub struct Topology {
     pub max_buckets_per_rule: usize,
     /// For each edge.
     pub max_wallets: usize,
+    /// Several also have a coordinator.
+    pub regions: usize,
+    /// How many of the regions it has at first. The default is all of them.
+    pub founders: Option<usize>,
+    /// One way between two regions: a time, or the least and the most.
+    pub wan: Several<Time>,
+    /// Of a rollout, in all.
+    pub bake_time: Time,
 }
 
 impl Default for Topology {
@@ -89,6 +100,10 @@ impl Default for Topology {
             disk_sync: Time(200),
             max_buckets_per_rule: allot_lease::bounds::DEFAULT_MAX_BUCKETS_PER_RULE,
             max_wallets: allot_edge::bounds::DEFAULT_MAX_WALLETS,
+            regions: 1,
+            founders: None,
+            wan: Several(vec![Time(30 * MILLISECOND), Time(150 * MILLISECOND)]),
+            bake_time: Time(0),
         }
     }
 }
@@ -98,6 +113,7 @@ impl Scenario {
     pub fn parse(text: &str, directory: &Path) -> Result<Self> {
         let mut scenario: Self = from_yaml(text)?;
         scenario.check()?;
+        scenario.place_streams();
         scenario.rules.load(directory).context("rules")?;
         for (index, step) in scenario.timeline.iter_mut().enumerate() {
             if let Action::Change(change) = &mut step.action {
@@ -131,6 +147,7 @@ impl Scenario {
         for (index, stream) in self.traffic.iter().enumerate() {
             stream.check(duration, *edges).with_context(|| format!("traffic entry {}", index + 1))?;
         }
+        self.check_regions()?;
         let requests: f64 = self.traffic.iter().map(|stream| stream.size(duration)).sum();
         ensure!(
             requests <= MAX_REQUESTS as f64,
@@ -204,6 +221,9 @@ mod tests {
             ("timeline: [{at: 1s, kill: node-4}]", "timeline step 1: it names node 4, but they are 1 to 3"),
             ("timeline: [{at: 1m, kill: leader}]", "begins after"),
             ("timeline: [{at: 1s, full_disk: edges}]", "only nodes have disks"),
+            ("topology: {regions: 3}", "traffic entry 1 needs a `region`"),
+            ("timeline: [{at: 1s, isolate: r2}]", "it names r2, but `topology` has 1 regions"),
+            ("timeline: [{at: 1s, kill: coordinators}]", "a single region has no coordinator"),
             ("expect: [{traffic: b, refused: 0}]", "no traffic is named \"b\""),
             ("expect: [{traffic: a}]", "it expects nothing"),
             ("targets: {waited: {at_most: 5%}}", "needs a `because`"),

@@ -41,7 +41,9 @@ pub struct Stream {
     pub from: Time,
     pub until: Option<Time>,
 
-    /// Numbered from 1. The default is all of them.
+    /// Needed where there are several.
+    pub region: Option<super::Region>,
+    /// Those of the region, numbered from 1. The default is all of them.
     pub edges: Option<Several<Between>>,
     pub spread: Option<Several<Spread>>,
     /// Shifts the spread to the next edges this often.

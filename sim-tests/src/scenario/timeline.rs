@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::values::{Between, Micros, Offset, Percent, Several, Time, from_text};
-use super::{RuleFile, Topology};
+use super::{Region, RuleFile, Topology};
 
-/// Names some machines. Roles are looked up when the step begins.
+/// Names some machines. Roles are looked up when the step begins, and are the first region's unless one is named.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Selector {
     Leader,
@@ -19,6 +19,19 @@ pub enum Selector {
     Nodes(Option<Between>),
     Edges(Option<Between>),
     All,
+    In(Region, Part),
+    Coordinators(Option<Between>),
+    CoordinatorLeader,
+}
+
+/// Of one region's machines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Leader,
+    Nodes,
+    Edges,
+    /// With its member of the coordinator.
+    All,
 }
 
 pub type Hosts = Several<Selector>;
@@ -27,6 +40,14 @@ impl FromStr for Selector {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let (place, part) = text.split_once('/').unwrap_or((text, "all"));
+        let parts =
+            [("leader", Part::Leader), ("nodes", Part::Nodes), ("edges", Part::Edges), ("all", Part::All)];
+        if let (Ok(region), Some((_, part))) =
+            (place.parse(), parts.into_iter().find(|(word, _)| *word == part))
+        {
+            return Ok(Self::In(region, part));
+        }
         Ok(match (text, text.split_once('-')) {
             ("leader", _) => Self::Leader,
             ("follower", _) => Self::Follower,
@@ -34,11 +55,15 @@ impl FromStr for Selector {
             ("nodes", _) => Self::Nodes(None),
             ("edges", _) => Self::Edges(None),
             ("all", _) => Self::All,
+            ("coordinators", _) => Self::Coordinators(None),
+            ("coordinator-leader", _) => Self::CoordinatorLeader,
+            (_, Some(("coordinator", numbers))) => Self::Coordinators(Some(numbers.parse()?)),
             (_, Some(("node", numbers))) => Self::Nodes(Some(numbers.parse()?)),
             (_, Some(("edge", numbers))) => Self::Edges(Some(numbers.parse()?)),
             _ => {
                 return Err(format!(
-                    "{text:?} names no machine; use leader, follower, followers, nodes, edges, all, node-1, edge-3 or edge-1..5"
+                    "{text:?} names no machine; use leader, follower, followers, nodes, edges, all, node-1, edge-3, edge-1..5, \
+                     r2, r2/leader, r2/nodes, r2/edges, coordinators, coordinator-1 or coordinator-leader"
                 ));
             }
         })
@@ -68,6 +93,8 @@ pub struct Repeat {
 pub enum Action {
     Fault(Hosts, Fault),
     Change(Change),
+    Join(Region),
+    Evict(Region),
 }
 
 #[derive(Clone, Debug)]
@@ -141,6 +168,8 @@ struct WrittenStep {
     shadow: Option<RuleFile>,
     #[serde(rename = "override")]
     emergency: Option<Override>,
+    join: Option<Region>,
+    evict: Option<Region>,
 }
 
 #[derive(Deserialize)]
@@ -182,6 +211,8 @@ impl TryFrom<WrittenStep> for Step {
             step.enforce.map(|rules| Action::Change(Change::Enforce(rules))),
             step.shadow.map(|rules| Action::Change(Change::Shadow(rules))),
             step.emergency.map(|emergency| Action::Change(Change::Override(emergency))),
+            step.join.map(Action::Join),
+            step.evict.map(Action::Evict),
         ];
         let mut actions = actions.into_iter().flatten();
         let action = actions.next().ok_or("a step needs something to do, such as `kill: leader`")?;
@@ -205,6 +236,13 @@ impl Step {
         ensure!(self.starts().all(|at| at < duration), "it begins after the scenario's `duration` has ended");
         match &self.action {
             Action::Fault(hosts, fault) => fault.check(hosts, topology),
+            Action::Join(region) | Action::Evict(region) => {
+                ensure!(
+                    topology.regions > 1 && self.lasts.is_none(),
+                    "`join` and `evict` take several regions, and no `for`"
+                );
+                topology.check_region(*region)
+            }
             Action::Change(change) => {
                 ensure!(self.lasts.is_none(), "a change of rules takes no `for`; an override has a `ttl`");
                 if let Change::Override(it) = change {
@@ -223,8 +261,16 @@ impl Fault {
         let others = if let Self::Partition { from, .. } = self { &from.0[..] } else { &[] };
         for selector in hosts.0.iter().chain(others) {
             let (kind, range, count) = match *selector {
-                Selector::Nodes(Some(range)) => ("node", range, topology.nodes),
-                Selector::Edges(Some(range)) => ("edge", range, topology.edges),
+                Selector::Nodes(Some(range)) => ("node", range, topology.nodes * topology.regions),
+                Selector::Edges(Some(range)) => ("edge", range, topology.edges * topology.regions),
+                Selector::Coordinators(_) | Selector::CoordinatorLeader if topology.regions == 1 => {
+                    anyhow::bail!("a single region has no coordinator")
+                }
+                Selector::Coordinators(Some(range)) => ("coordinator", range, topology.coordinators()),
+                Selector::In(region, _) => {
+                    topology.check_region(region)?;
+                    continue;
+                }
                 Selector::Follower | Selector::Followers => {
                     ensure!(topology.nodes > 1, "a single node has no follower");
                     continue;
@@ -236,7 +282,9 @@ impl Fault {
                 "it names {kind} {range}, but they are 1 to {count}"
             );
         }
-        let names_edges = hosts.0.iter().any(|host| matches!(host, Selector::Edges(_) | Selector::All));
+        let names_edges = hosts.0.iter().any(|host| {
+            matches!(host, Selector::Edges(_) | Selector::All | Selector::In(_, Part::Edges | Part::All))
+        });
         match self {
             Self::SlowDisk(_) | Self::FullDisk => ensure!(!names_edges, "only nodes have disks"),
             Self::Lose(part) => {

@@ -27,7 +27,8 @@ pub(super) async fn send_traffic(world: &World) -> Answers {
         }
         let serving = |edge: usize| edges[edge].serving().map(|serving| (edge, serving));
         let Some((edge, (limiter, process))) = serving(arrival.edge as usize).or_else(|| {
-            let others: Vec<_> = (0..edges.len()).filter_map(serving).collect();
+            let is_near = |edge: &usize| edges[*edge].region == edges[arrival.edge as usize].region;
+            let others: Vec<_> = (0..edges.len()).filter(is_near).filter_map(serving).collect();
             let pick = allot_net::random_u64() as usize % others.len().max(1);
             others.into_iter().nth(pick)
         }) else {

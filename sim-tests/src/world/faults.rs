@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use allot_net::{Link, Network};
 
+use super::regions::Role;
 use super::{Machine, World};
 use crate::history::{Effect, Injected};
-use crate::scenario::{Action, Between, Fault, Hosts, MILLISECOND, Selector};
+use crate::scenario::{Action, Between, Fault, Hosts, MILLISECOND, Part, Region, Selector};
 
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(10, 0, 0, 1).to_bits();
 /// The index of the machine that changes rules. No fault can name it.
@@ -111,11 +112,27 @@ impl World {
         !self.faults.borrow().0.is_empty()
     }
 
+    /// Emergency overrides do without the coordinator.
+    pub(super) fn has_faults_beyond_coordinator(&self) -> bool {
+        self.faults.borrow().0.values().any(|active| !self.is_coordinator_only(active))
+    }
+
+    fn is_coordinator_only(&self, active: &Active) -> bool {
+        active.hosts.iter().all(|host| self.machines[*host].role == Role::Coordinator)
+    }
+
     pub(super) fn rewire(&self) {
         let active: Vec<Active> = self.faults.borrow().0.values().cloned().collect();
-        let latency = Duration::from_micros(self.scenario.topology.round_trip.0) / 2;
+        let (distances, regions): (_, Vec<_>) =
+            (self.distances.clone(), self.machines.iter().map(|it| it.region).collect());
         Network::current().set_links(move |from, to| {
-            let mut link = Link { latency, loss: 0.0 };
+            // The operator is near every machine.
+            let (Region(a), Region(b)) = regions
+                .get(machine_at(from))
+                .copied()
+                .zip(regions.get(machine_at(to)).copied())
+                .unwrap_or_default();
+            let mut link = Link { latency: distances[a][b], loss: 0.0 };
             active.iter().for_each(|fault| fault.impair(&mut link, machine_at(from), machine_at(to)));
             link
         });
@@ -151,8 +168,12 @@ impl World {
 
     fn aim(&self, hosts: &Hosts, fault: &Fault) -> Active {
         // During an election any node may be the next leader, so one is as good a target as another.
-        let nodes = self.nodes().len();
-        let leader = self.leader().map_or(allot_net::random_u64() as usize % nodes, |leader| leader.index);
+        let leading = |leader: Option<&Machine>, group: &[Machine]| {
+            leader.unwrap_or(&group[allot_net::random_u64() as usize % group.len()]).index
+        };
+        let leader_of = |region| leading(self.leader_of(region), self.nodes_of(region));
+        let (nodes, leader) = (self.scenario.topology.nodes, leader_of(Region(0)));
+        let indices = |machines: &[Machine]| machines.iter().map(|it| it.index).collect();
         let numbered = |first: usize, count: usize, range: Option<Between>| {
             range.map_or(first..first + count, |range| {
                 first + range.least as usize - 1..first + range.most as usize
@@ -163,8 +184,20 @@ impl World {
                 Selector::Leader => vec![leader],
                 Selector::Follower => vec![(leader + 1) % nodes],
                 Selector::Followers => (0..nodes).filter(|node| *node != leader).collect(),
-                Selector::Nodes(range) => numbered(0, nodes, range).collect(),
-                Selector::Edges(range) => numbered(nodes, self.edges().len(), range).collect(),
+                Selector::Nodes(range) => numbered(0, self.nodes().len(), range).collect(),
+                Selector::Edges(range) => {
+                    numbered(self.edges()[0].index, self.edges().len(), range).collect()
+                }
+                Selector::Coordinators(range) => {
+                    numbered(self.nodes().len(), self.coordinators().len(), range).collect()
+                }
+                Selector::CoordinatorLeader => vec![leading(self.coordinator(), self.coordinators())],
+                Selector::In(region, Part::Leader) => vec![leader_of(region)],
+                Selector::In(region, Part::Nodes) => indices(self.nodes_of(region)),
+                Selector::In(region, Part::Edges) => indices(self.edges_of(region)),
+                Selector::In(region, Part::All) => {
+                    self.machines.iter().filter(|it| it.region == region).map(|it| it.index).collect()
+                }
                 Selector::All => (0..self.machines.len()).collect(),
             }
         };
@@ -174,16 +207,17 @@ impl World {
     }
 
     fn effect(&self, active: &Active) -> Effect {
-        let is_leader_alone = self.leader().is_some_and(|leader| active.hosts.iter().eq([&leader.index]));
+        let is_leader_alone = self.leaders().any(|leader| active.hosts.iter().eq([&leader]));
         match active.fault {
             Fault::ClockJump(_) | Fault::ClockDrift(_) => Effect::ClocksOff,
+            _ if self.is_coordinator_only(active) => Effect::CoordinatorOnly,
             Fault::Kill | Fault::PowerOff | Fault::Stop
-                if active.hosts.last() >= Some(&self.nodes().len()) =>
+                if active.hosts.last() >= Some(&self.edges()[0].index) =>
             {
                 Effect::EdgeLost
             }
             Fault::Kill | Fault::PowerOff | Fault::Stop | Fault::Pause | Fault::Isolate | Fault::FullDisk
-                if is_leader_alone && self.nodes().len() >= 3 =>
+                if is_leader_alone && self.scenario.topology.nodes >= 3 =>
             {
                 Effect::LeaderLost
             }
@@ -191,10 +225,17 @@ impl World {
         }
     }
 
+    fn leaders(&self) -> impl Iterator<Item = usize> {
+        self.regions().filter_map(|region| Some(self.leader_of(region)?.index))
+    }
+
     fn describe(&self, active: &Active) -> String {
-        let leader = self.leader().map(|leader| leader.index);
         let name = |host: &usize| {
-            format!("{}{}", self.machines[*host].name, if Some(*host) == leader { " (leader)" } else { "" })
+            format!(
+                "{}{}",
+                self.machines[*host].name,
+                if self.leaders().any(|leader| leader == *host) { " (leader)" } else { "" }
+            )
         };
         let names = |hosts: &BTreeSet<usize>| match hosts.len() {
             ..=5 => hosts.iter().map(name).collect::<Vec<_>>().join(", "),

@@ -7,16 +7,19 @@ use std::time::{Duration, Instant};
 
 use allot_edge::Limiter;
 use allot_net::{Address, Clock, Network, sleep};
-use allot_raft::{Compaction, Leadership};
+use allot_raft::{Compaction, Group, Leadership, Timing};
 use allot_server::Node;
+use allot_server::coordinator::{self, Coordinator};
+use allot_server::federation::COORDINATOR;
 use madsim::runtime::Handle;
 use madsim::task::NodeId;
 use parking_lot::Mutex;
 
 use super::faults::address;
+use super::regions::{Role, addresses};
 use super::{Origin, World};
 use crate::disk::MemoryDisk;
-use crate::scenario::{Micros, Scenario};
+use crate::scenario::{Micros, Region, Scenario};
 
 /// Far smaller than in production, so that short runs take and install snapshots.
 pub const COMPACTION: Compaction = Compaction { after_entries: 500, after_bytes: 8 << 20 };
@@ -29,11 +32,18 @@ const DRAIN: Duration = Duration::from_millis(30);
 #[derive(Default)]
 struct Process {
     node: Option<Node>,
+    coordinator: Option<Coordinator>,
     limiter: Option<Limiter>,
     /// Unique among all edges and their restarts.
     number: u32,
     is_ready: bool,
     has_exited: bool,
+}
+
+impl Process {
+    fn group(&self) -> Option<&Group> {
+        self.node.as_ref().map(Node::group).or(self.coordinator.as_ref().map(Coordinator::group))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +56,8 @@ enum State {
 pub struct Machine {
     pub name: String,
     pub index: usize,
+    pub role: Role,
+    pub region: Region,
     pub(super) clock: Clock,
     /// Only nodes have one.
     pub disk: Option<MemoryDisk>,
@@ -66,10 +78,13 @@ pub fn grpc(node: usize) -> Address {
 }
 
 impl Machine {
-    pub(super) fn new(index: usize, scenario: &Scenario, origin: Origin) -> Self {
-        let nodes = scenario.topology.nodes;
-        let name =
-            if index < nodes { format!("node-{}", index + 1) } else { format!("edge-{}", index - nodes + 1) };
+    pub(super) fn new(
+        index: usize,
+        (role, region, number): (Role, Region, usize),
+        scenario: &Scenario,
+        origin: Origin,
+    ) -> Self {
+        let name = format!("{role:?}-{number}").to_lowercase();
         let id = Handle::current().create_node().name(&name).build().id();
         Network::current().attach(id, address(index));
 
@@ -78,7 +93,7 @@ impl Machine {
             clock.utc_ms() + (origin.0 - Instant::now()).as_micros().div_ceil(1_000) as u64;
         clock.faults().jump_wall_ms(scenario.start.as_millisecond() - utc_ms_at_origin as i64);
         Self {
-            disk: (index < nodes)
+            disk: (role != Role::Edge)
                 .then(|| MemoryDisk::new(Duration::from_micros(scenario.topology.disk_sync.0))),
             state: Cell::new(State::Down { until: None }),
             is_paused: Cell::new(false),
@@ -88,6 +103,8 @@ impl Machine {
             pauses: RefCell::default(),
             name,
             index,
+            role,
+            region,
             clock,
             id,
             origin,
@@ -114,25 +131,42 @@ impl Machine {
         self.process.lock().number =
             self.boots.replace(self.boots.get() + 1) * world.machines.len() as u32 + self.index as u32;
         match &self.disk {
-            Some(disk) => self.start_node(&world.scenario, disk.clone()),
-            None => self.start_edge(&world.scenario),
+            Some(disk) => self.start_node(world, disk.clone()),
+            None => self.start_edge(world),
         }
     }
 
-    fn start_node(&self, scenario: &Scenario, disk: MemoryDisk) {
-        let members = (0..scenario.topology.nodes).map(|node| (node as u64 + 1, grpc(node))).collect();
-        let mut raft = allot_raft::Config::new(crate::REGION, self.index as u64 + 1, members);
+    fn start_node(&self, world: &World, disk: MemoryDisk) {
+        let settings = (self.role == Role::Coordinator).then(|| world.coordinator_settings());
+        let (name, group) = match settings {
+            Some(_) => (COORDINATOR.to_owned(), world.coordinators()),
+            None => (self.region.to_string(), world.nodes_of(self.region)),
+        };
+        let members = group.iter().map(|node| (node.index as u64 + 1, grpc(node.index))).collect();
+        let mut raft = allot_raft::Config::new(name, self.index as u64 + 1, members);
         raft.compaction = COMPACTION;
+        if settings.is_some() {
+            raft.timing = Timing::with_heartbeat(coordinator::HEARTBEAT);
+        }
         let mut config = allot_server::Config::new(raft, grpc(self.index));
-        config.max_buckets_per_rule = scenario.topology.max_buckets_per_rule;
+        config.max_buckets_per_rule = world.scenario.topology.max_buckets_per_rule;
+        config.coordinators = addresses(world.coordinators());
         let (clock, process) = (self.clock.clone(), self.process.clone());
         self.spawn(async move {
-            match Node::start(config, Arc::new(disk), clock).await {
-                Ok(node) => {
-                    let group = node.group().clone();
-                    process.lock().node = Some(node);
+            let disk = Arc::new(disk);
+            let started = match settings {
+                None => Node::start(config, disk, clock).await.map(|it| (it.group().clone(), Some(it), None)),
+                Some(settings) => {
+                    let started = Coordinator::start(config, settings, disk, clock).await;
+                    started.map(|it| (it.group().clone(), None, Some(it)))
+                }
+            };
+            match started {
+                Ok((group, node, coordinator)) => {
+                    process.lock().node = node;
+                    process.lock().coordinator = coordinator;
                     let fault = group.stopped().await;
-                    if process.lock().node.is_none() {
+                    if process.lock().group().is_none() {
                         // It was taken away to be shut down, and exits when that is done.
                         return;
                     }
@@ -144,14 +178,14 @@ impl Machine {
         });
     }
 
-    fn start_edge(&self, scenario: &Scenario) {
-        let mut config = allot_edge::Config::new((0..scenario.topology.nodes).map(grpc));
+    fn start_edge(&self, world: &World) {
+        let mut config = allot_edge::Config::new(addresses(world.nodes_of(self.region)));
         config.name = self.name.clone();
         // As an edge with a data directory has.
         config.identity =
             Some(self.name.bytes().fold(0, |id: u64, byte| id.wrapping_mul(131) + u64::from(byte)));
         config.clock = self.clock.clone();
-        config.max_wallets = scenario.topology.max_wallets;
+        config.max_wallets = world.scenario.topology.max_wallets;
         let (process, reroutes, origin) = (self.process.clone(), self.reroutes.clone(), self.origin);
         self.spawn(async move {
             let limiter = Limiter::connect(config);
@@ -190,10 +224,14 @@ impl Machine {
         self.note_reroute();
         let process = self.process.clone();
         let node = process.lock().node.take();
+        let coordinator = process.lock().coordinator.take();
         let limiter = self.limiter();
         self.spawn(async move {
             if let Some(node) = node {
                 node.shutdown().await;
+            }
+            if let Some(coordinator) = coordinator {
+                coordinator.shutdown().await;
             }
             if let Some(limiter) = limiter {
                 sleep(DRAIN).await;
@@ -245,10 +283,14 @@ impl Machine {
 
     /// The index of the last log entry that the node has applied.
     pub fn applied(&self) -> Option<u64> {
-        self.inspect(|node| *node.group().applied().borrow())
+        self.process.lock().group().map(|group| *group.applied().borrow())
     }
 
     pub fn leadership(&self) -> Option<Leadership> {
-        self.inspect(|node| node.group().leadership().borrow().clone())
+        self.process.lock().group().map(|group| group.leadership().borrow().clone())
+    }
+
+    pub fn coordinator_state(&self) -> Option<coordinator::State> {
+        self.process.lock().coordinator.as_ref().map(Coordinator::state)
     }
 }

@@ -5,8 +5,10 @@ mod faults;
 mod logging;
 mod machine;
 mod operator;
+mod regions;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -21,10 +23,11 @@ use madsim::task::spawn_local;
 use self::faults::Faults;
 pub(crate) use self::machine::{COMPACTION, Machine};
 use self::operator::Operator;
+use self::regions::Role;
 use crate::checkers::{self, Checkers};
 use crate::history::History;
 use crate::promise::{Measure, Promise};
-use crate::scenario::{Micros, Scenario, seconds};
+use crate::scenario::{Micros, Region, Scenario, seconds};
 use crate::traffic::Traffic;
 
 /// How often dead processes are looked for, and the checkers sample.
@@ -53,8 +56,11 @@ pub(crate) struct World {
     pub scenario: Arc<Scenario>,
     pub traffic: Arc<Traffic>,
     pub origin: Origin,
-    /// The nodes, and then the edges.
+    /// In the order of [`regions::roles`].
     machines: Vec<Machine>,
+    distances: Vec<Vec<Duration>>,
+    /// The regions that the operator has ever asked to evict.
+    pub evicted: RefCell<BTreeSet<Region>>,
     faults: RefCell<Faults>,
     /// The edges are being shut down for good.
     is_over: Cell<bool>,
@@ -102,14 +108,16 @@ impl World {
     fn new(scenario: Arc<Scenario>, traffic: Arc<Traffic>) -> Self {
         let topology = &scenario.topology;
         // Clocks are set before anything starts, so the time that starting takes is fixed beforehand.
-        let start_up =
-            Duration::from_secs(3) + 40 * Duration::from_micros(topology.round_trip.0 + topology.disk_sync.0);
+        let start_up = Duration::from_secs(if topology.regions > 1 { 16 } else { 3 })
+            + 40 * Duration::from_micros(topology.round_trip.0 + topology.disk_sync.0);
         let origin = Origin(Instant::now() + Duration::from_millis(start_up.as_millis() as u64));
-        let machines = (0..topology.nodes + topology.edges)
-            .map(|index| Machine::new(index, &scenario, origin))
-            .collect();
+        let roles = regions::roles(topology).into_iter().enumerate();
+        let machines = roles.map(|(index, role)| Machine::new(index, role, &scenario, origin)).collect();
+        checkers::Grants::set_region_size(topology.nodes);
         let world = Self {
             machines,
+            distances: regions::draw_distances(topology),
+            evicted: RefCell::default(),
             faults: RefCell::default(),
             is_over: Cell::new(false),
             history: RefCell::default(),
@@ -123,18 +131,13 @@ impl World {
         world
     }
 
+    /// Of all regions.
     pub fn nodes(&self) -> &[Machine] {
-        &self.machines[..self.scenario.topology.nodes]
+        &self.machines[..self.machines.partition_point(|it| it.role == Role::Node)]
     }
 
     pub fn edges(&self) -> &[Machine] {
-        &self.machines[self.scenario.topology.nodes..]
-    }
-
-    /// Of the running nodes that think they lead, the one with the latest term.
-    pub fn leader(&self) -> Option<&Machine> {
-        let claim = |node: &Machine| node.leadership().filter(|it| it.is_leading).map(|it| it.term);
-        self.nodes().iter().filter(|node| claim(node).is_some()).max_by_key(|node| claim(node))
+        &self.machines[self.machines.partition_point(|it| it.role != Role::Edge)..]
     }
 
     async fn run(self: Rc<Self>, progress: Weak<mpsc::Sender<Micros>>) -> Result<History> {
@@ -164,7 +167,7 @@ impl World {
         watching.abort();
 
         let mut history = self.history.take();
-        history.log_entries = self.leader().and_then(Machine::applied).unwrap_or(0);
+        history.log_entries = self.regions().filter_map(|region| self.leader_of(region)?.applied()).sum();
         calls.record(&self, &mut history);
         history.checks.push(Measure::violations(Promise::Convergence, &convergence));
         checkers.take().finish(&self, &operated.acknowledged, &mut history);
@@ -179,7 +182,7 @@ impl World {
     }
 
     async fn start(&self, operator: &Operator) -> Result<()> {
-        self.nodes().iter().for_each(|node| node.boot(self));
+        self.nodes().iter().chain(self.coordinators()).for_each(|node| node.boot(self));
         operator.load_rules(self).await?;
         for edge in self.edges() {
             // Edges that start together would send their heartbeats together for ever.

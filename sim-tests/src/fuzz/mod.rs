@@ -1,6 +1,8 @@
 //! Makes a small scenario with random rules, traffic and faults. It is ordinary text, so a failure can be
 //! saved with `scripts/sim show` and whittled down by hand.
 
+pub mod regions;
+
 use std::fmt::Write;
 
 use rand::rngs::StdRng;
