@@ -31,6 +31,9 @@ pub const MAX_CONNECTIONS: u32 = 16_384;
 /// Calls in flight on one HTTP/2 connection.
 pub const MAX_STREAMS_PER_CONNECTION: u32 = 4_096;
 
+/// Bulk calls and handshakes in flight on a listener, past which further ones run on threads of their own.
+pub const BULK_CALLS_BEFORE_OVERFLOW: usize = 64;
+
 /// The size of a request's headers.
 pub const MAX_HEADER_BYTES: u32 = 64 * 1024;
 

@@ -12,6 +12,7 @@ mod channel;
 mod clock;
 mod deadline;
 mod hyper_runtime;
+mod lanes;
 mod platform;
 mod random;
 mod retry;

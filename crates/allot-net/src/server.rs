@@ -18,6 +18,7 @@ use tower::{Service, ServiceExt};
 
 use crate::deadline::grpc_timeout;
 use crate::hyper_runtime::HyperRuntime;
+use crate::lanes::{Bulk, Lane};
 use crate::platform::{Acceptor, Socket};
 use crate::{Address, Encryption, bounds, watch};
 
@@ -38,13 +39,14 @@ pub struct Listener {
     acceptor: Acceptor,
     address: Address,
     encryption: Option<Arc<dyn Encryption>>,
-    protocols: Arc<Builder<HyperRuntime>>,
+    is_http2_only: bool,
+    bulk: Arc<Bulk>,
 }
 
 impl Listener {
     pub(crate) async fn bind(address: &Address, encryption: Option<Arc<dyn Encryption>>) -> io::Result<Self> {
         let (acceptor, address) = Acceptor::bind(address).await?;
-        Ok(Self { acceptor, address, encryption, protocols: Arc::new(protocols()) })
+        Ok(Self { acceptor, address, encryption, is_http2_only: false, bulk: Arc::default() })
     }
 
     /// The address that was bound, with the port that the system chose for port 0.
@@ -54,7 +56,12 @@ impl Listener {
 
     /// Turns away HTTP/1. On a port without TLS that keeps out browsers, and so web pages.
     pub fn http2_only(self) -> Self {
-        Self { protocols: Arc::new(protocols().http2_only()), ..self }
+        Self { is_http2_only: true, ..self }
+    }
+
+    /// Names the calls that can come in floods, which are then kept from delaying the others.
+    pub fn with_bulk_calls(self, path_prefix: &'static str) -> Self {
+        Self { bulk: Arc::new(Bulk::new(path_prefix)), ..self }
     }
 
     /// Serves an axum `Router`, tonic's `Routes` or any service like them, until `shutdown` completes.
@@ -73,12 +80,21 @@ impl Listener {
             let service = service;
             while let Ok(slot) = slots.clone().acquire_owned().await {
                 let (socket, address) = self.accept().await;
-                let (handshake, protocols) = (self.handshake(socket, address), self.protocols.clone());
+                let (handshake, lane) = (self.handshake(socket, address), Lane::new(self.bulk.clone()));
+                let protocols = protocols(lane.clone(), self.is_http2_only);
                 let (service, draining) = (service.clone(), draining.subscribe());
                 crate::spawn_detached(async move {
                     match handshake.await {
                         Ok((socket, peer)) => {
-                            serve_connection(&protocols, socket, peer, service, draining).await
+                            lane.drive(serve_connection(
+                                protocols,
+                                lane.clone(),
+                                socket,
+                                peer,
+                                service,
+                                draining,
+                            ))
+                            .await
                         }
                         Err(error) => tracing::debug!(?address, %error, "a handshake failed"),
                     }
@@ -103,14 +119,17 @@ impl Listener {
         socket: Socket,
         address: Option<SocketAddr>,
     ) -> impl Future<Output = io::Result<(Socket, Peer)>> + use<> {
-        let encryption = self.encryption.clone();
+        let (encryption, bulk) = (self.encryption.clone(), self.bulk.clone());
         let is_plain_loopback = encryption.is_none() && address.is_some() && self.address.is_loopback();
         async move {
             let (socket, certificate_uris) = match encryption {
                 None => (socket, None),
-                Some(encryption) => crate::timeout(bounds::HANDSHAKE_TIMEOUT, encryption.accept(socket))
-                    .await
-                    .map_err(io::Error::other)??,
+                Some(encryption) => {
+                    let accept = async move { encryption.accept(socket).await };
+                    bulk.spawn(crate::timeout(bounds::HANDSHAKE_TIMEOUT, accept))
+                        .await?
+                        .map_err(io::Error::other)??
+                }
             };
             Ok((socket, Peer { address, certificate_uris, is_plain_loopback }))
         }
@@ -131,7 +150,8 @@ impl Listener {
 
 /// `draining` changes when the connection should finish its requests, and closes when it must end.
 async fn serve_connection<S, B>(
-    protocols: &Builder<HyperRuntime>,
+    protocols: Builder<Lane>,
+    lane: Lane,
     socket: Socket,
     peer: Peer,
     service: S,
@@ -142,6 +162,7 @@ async fn serve_connection<S, B>(
     B: http_body::Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Default + Send + 'static,
 {
     let handler = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+        lane.note_call(request.uri().path());
         request.extensions_mut().insert(peer.clone());
         let limit = grpc_timeout(request.headers());
         let response = service.clone().oneshot(request);
@@ -170,8 +191,8 @@ async fn serve_connection<S, B>(
     }
 }
 
-fn protocols() -> Builder<HyperRuntime> {
-    let mut builder = Builder::new(HyperRuntime);
+fn protocols(lane: Lane, is_http2_only: bool) -> Builder<Lane> {
+    let mut builder = Builder::new(lane);
     // The date is cached per thread, which simulations would share, and no caller of ours reads it.
     builder
         .http1()
@@ -191,5 +212,5 @@ fn protocols() -> Builder<HyperRuntime> {
         .max_header_list_size(bounds::MAX_HEADER_BYTES)
         .initial_stream_window_size(bounds::STREAM_WINDOW_BYTES)
         .initial_connection_window_size(bounds::CONNECTION_WINDOW_BYTES);
-    builder
+    if is_http2_only { builder.http2_only() } else { builder }
 }

@@ -27,7 +27,7 @@ pub struct Listeners {
 impl Listeners {
     pub async fn bind(Config { grpc, http, access, transport, .. }: &Config) -> std::io::Result<Self> {
         Ok(Self {
-            grpc: transport.listen(grpc).await?,
+            grpc: transport.listen(grpc).await?.with_bulk_calls("/allot.v1.LeaseService/"),
             http: OptionFuture::from(http.as_ref().map(|http| transport.listen(http))).await.transpose()?,
             access: access.clone(),
             transport: transport.clone(),

@@ -4,11 +4,13 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use tokio::runtime::{Builder, Runtime};
 pub(crate) use tokio::task::spawn;
 pub use tokio::task::{JoinError, JoinHandle};
 pub use tokio::time::Sleep;
@@ -18,6 +20,19 @@ use crate::Address;
 
 pub(crate) fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     tokio::task::spawn_blocking(work)
+}
+
+/// Runs a task on a second runtime, which starts when it is first needed.
+pub(crate) fn spawn_on_overflow<F: Future<Output: Send + 'static> + Send + 'static>(
+    future: F,
+) -> JoinHandle<F::Output> {
+    static OVERFLOW: LazyLock<io::Result<Runtime>> =
+        LazyLock::new(|| Builder::new_multi_thread().thread_name("allot-overflow").enable_all().build());
+    match &*OVERFLOW {
+        Ok(runtime) => runtime.spawn(future),
+        // File descriptors have run out. Serving late is better than not serving.
+        Err(_) => spawn(future),
+    }
 }
 
 /// Carries a task's panic over to the task that waits for it.

@@ -14,6 +14,13 @@ pub(crate) fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
     spawn(async move { work() })
 }
 
+/// Simulated tasks take no time, so none can delay another.
+pub(crate) fn spawn_on_overflow<F: Future<Output: Send + 'static> + Send + 'static>(
+    future: F,
+) -> JoinHandle<F::Output> {
+    spawn(future)
+}
+
 /// A panic has already ended the simulation by the time that anyone could wait for it.
 pub(crate) fn resume_panic(_: JoinError) {}
 

@@ -98,3 +98,30 @@ async fn the_server_speaks_http1_and_keeps_deadlines() {
         assert!(response.contains(expected), "{response}");
     }
 }
+
+#[tokio::test]
+async fn a_flood_of_bulk_calls_leaves_the_runtime_to_the_others() {
+    const BULK_CALLS: usize = 2 * allot_net::bounds::BULK_CALLS_BEFORE_OVERFLOW;
+    let (threads, mut seen) = tokio::sync::mpsc::unbounded_channel();
+    let service = tower::service_fn(move |request| {
+        let threads = threads.clone();
+        async move {
+            threads.send(std::thread::current().id()).unwrap();
+            answer(request).await
+        }
+    });
+    let transport = Transport::plaintext();
+    let listener = transport.listen(&"127.0.0.1:0".parse().unwrap()).await.unwrap().with_bulk_calls("/hang");
+    let [bulk, other] = [(); 2].map(|()| transport.channel(listener.address().clone()));
+    let _server = allot_net::spawn(listener.serve(service, std::future::pending(), Duration::ZERO));
+
+    let _calls: Vec<_> =
+        (0..BULK_CALLS).map(|_| allot_net::spawn(call(bulk.clone(), "/hang", "1H"))).collect();
+    let mut stayed = 0;
+    for _ in 0..BULK_CALLS {
+        stayed += usize::from(seen.recv().await == Some(std::thread::current().id()));
+    }
+    assert_eq!(stayed, BULK_CALLS / 2);
+    call(other, "/", "1M").await.unwrap();
+    assert_eq!(seen.recv().await, Some(std::thread::current().id()));
+}

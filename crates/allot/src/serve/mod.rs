@@ -63,6 +63,7 @@ impl Serve {
             return Ok(());
         }
         self.log.install();
+        allow_many_connections();
         let mut stop = pin!(crate::stop::requested()?);
         let start = async {
             let directory = data_dir.clone();
@@ -90,5 +91,18 @@ impl Serve {
         }
         node.shutdown().await;
         Ok(())
+    }
+}
+
+/// Each edge takes a file descriptor, and shells and service managers still start a process with 1,024.
+fn allow_many_connections() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = 2 * u64::from(allot_net::bounds::MAX_CONNECTIONS);
+    let raised = limit.maximum.map_or(wanted, |maximum| maximum.min(wanted));
+    if limit.current.is_some_and(|current| current < raised)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), ..limit })
+    {
+        tracing::warn!(%error, limit = limit.current, "cannot raise the limit on open files");
     }
 }
