@@ -1,5 +1,7 @@
 # From the root of the checkout:  docker build --file cluster/Dockerfile --tag allot:0.1.0 .
 FROM rust:1.95-bookworm AS build
+# Debian drops old versions, so a pinned one would soon not install.
+# hadolint ignore=DL3008
 RUN apt-get update && apt-get install --yes --no-install-recommends libclang-dev
 WORKDIR /src
 COPY . .

@@ -35,9 +35,9 @@ struct File {
     coordinators: Vec<Address>,
     /// For a coordinator's node, in place of `region`.
     coordinator: Option<super::coordinator::Section>,
-    node: Option<NodeId>,
+    node: Option<Id>,
     data_dir: PathBuf,
-    members: BTreeMap<NodeId, Address>,
+    members: BTreeMap<Id, Address>,
     #[serde(default)]
     listen: Listen,
     tls: Option<allot_tls::Files>,
@@ -56,6 +56,19 @@ struct File {
 struct Listen {
     grpc: Option<Address>,
     http: Option<Address>,
+}
+
+/// A node's id, which JSON and templates put in quotes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+struct Id(NodeId);
+
+impl TryFrom<String> for Id {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| format!("a node's id is a whole number, not {text:?}"))
+    }
 }
 
 #[derive(Deserialize)]
@@ -129,7 +142,9 @@ impl File {
             !self.data_dir.as_os_str().is_empty(),
             "`data_dir` is empty; name the directory for the node's data"
         );
-        let node = node.or(self.node).context("the node has no id; set `node`, --node or ALLOT_NODE")?;
+        let node = node
+            .or(self.node.map(|Id(id)| id))
+            .context("the node has no id; set `node`, --node or ALLOT_NODE")?;
         let own_address = self.check_members(node)?;
         let grpc = self.listen.grpc.clone().unwrap_or_else(|| own_address.clone());
         let http = self.listen.http.clone().or_else(|| next_loopback_port(&grpc));
@@ -137,7 +152,8 @@ impl File {
         ensure!(grpc != http, "`listen.grpc` and `listen.http` are both {grpc}; give each a port of its own");
 
         let (transport, access) = self.security(base, &own_address, [&grpc, &http])?;
-        let mut raft = allot_raft::Config::new(group, node, self.members);
+        let members = self.members.into_iter().map(|(Id(id), address)| (id, address)).collect();
+        let mut raft = allot_raft::Config::new(group, node, members);
         if let Some(Span(heartbeat)) =
             self.heartbeat.or(is_coordinator.then_some(Span(coordinator::HEARTBEAT)))
         {
@@ -205,7 +221,7 @@ impl File {
                 "{address} cannot be connected to; put it under `listen`, and a real host in `members`"
             );
         }
-        let own = self.members.get(&node).cloned();
+        let own = self.members.get(&Id(node)).cloned();
         own.with_context(|| {
             format!("node {node} is not among `members`; add it, with the address that others reach it at")
         })

@@ -59,12 +59,18 @@ fn a_bad_configuration_is_refused_with_its_cause() {
         place.allot("serve --config node.yaml --check")
     };
     assert_eq!(check(&format!("\u{feff}{}", good.replace('\n', "\r\n"))).ok(), check(good).ok());
+    let json = r#"{"region": "r1", "node": "1", "data_dir": "data", "members": {"1": "127.0.0.1:7400"}}"#;
+    assert_eq!(check(json).ok(), check(good).ok());
     for (text, cause) in [
         (format!("{good}hartbeat: 1s"), &["node.yaml", "hartbeat", "heartbeat", "line 6"][..]),
         (format!("{good}heartbeat: 100"), &["unit", "line 6"]),
         (format!("{good}  1: 127.0.0.1:7402"), &["duplicate", "line 6"]),
         (format!("{good}  2: 127.0.0.1:7400"), &["two `members`"]),
         (format!("{good}listen: {{http: 127.0.0.1:7400}}"), &["a port of its own"]),
+        (good.replace("node: 1", "node: one"), &["whole number", "line 2"]),
+        (good.replace("node: 1", "node:\u{a0}1"), &["no-break space", "line 2"]),
+        (good.replace(" data", ""), &["data_dir", "line 3"]),
+        (String::new(), &["is empty"]),
         (good.replace("node: 1", "node: 2"), &["node 2 is not among"]),
         (good.replace("node: 1\n", ""), &["--node"]),
         (good.replace(":7400", ""), &["port is missing", "line 5"]),
@@ -253,4 +259,19 @@ fn the_shipped_configurations_are_valid() {
         place.allot(&format!("serve --config {file} --node {node} --check")).ok();
     }
     assert_contains(&place.allot("completions bash").ok(), &["transfer-leader"]);
+}
+
+#[test]
+fn a_running_edge_goes_back_to_the_restored_rules() {
+    let mut region = Deployment::of_size(1, 1, RULES);
+    region.allot("cluster backup -f backup").ok();
+    region.enforce("rules: [{name: shut, service: shut, limit: 0/s}]").ok();
+    let is_shut = |edge: &Server| !edge.allows(&json!({"service": "shut"}));
+    eventually("the later rule", || is_shut(&region.edges[0]).then_some(()));
+
+    region.nodes[0].process.kill();
+    fs::remove_dir_all(region.path("node-1")).unwrap();
+    region.allot("cluster restore -f backup --config node-1.yaml").ok();
+    region.nodes[0].process.restart();
+    eventually("the later rule gone", || (!is_shut(&region.edges[0])).then_some(()));
 }
