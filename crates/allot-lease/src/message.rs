@@ -98,6 +98,8 @@ pub struct Answer {
     pub credit: bool,
     /// A waiting request went unmet a moment ago, and the bucket has not recovered.
     pub dry: bool,
+    /// A busy edge should stop waiting, and collect its part of the refill in the background.
+    pub paces: bool,
     /// It runs dry in burst after burst, so it counts as dry between them too.
     pub dries_again: bool,
     /// There is no use in asking for more tokens sooner than this.

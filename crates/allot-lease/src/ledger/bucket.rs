@@ -19,7 +19,7 @@ use super::Sessions;
 use super::bursts::Bursts;
 use super::holding::Holding;
 use super::portion::Portion;
-use super::shares::silent_share;
+use super::shares::{heard_demand, review_silent_shares};
 use crate::bounds::{GRANT_TTL, MAX_HOLDINGS_LOGGED_WHOLE, RENEW_EVERY};
 use crate::budget::Budget;
 use crate::message::Report;
@@ -168,7 +168,7 @@ impl Bucket {
     /// Brings the bucket up to `now`. Everything else assumes that this came first.
     pub(super) fn open(&mut self, now: Now, sessions: &Sessions) {
         // Before time passes: a silent edge has been spending its share all the while.
-        self.set_aside(silent_share(self, now.at, sessions));
+        self.set_silent_shares_aside(now.at, sessions);
         self.advance(now);
         if self.level() + self.level() >= self.budget().capacity {
             self.live.half_full_at = Some(now.at);
@@ -222,6 +222,11 @@ impl Bucket {
         });
         self.balance.meter.spend(Micro::tokens(presumed));
         self.live.held = held;
+    }
+
+    fn set_silent_shares_aside(&mut self, now: Moment, sessions: &Sessions) {
+        let share = review_silent_shares(self, now, sessions);
+        self.set_aside(share);
     }
 
     /// Moves a part of the bucket, with its part of the spending, out of the pool's reach or back.
@@ -326,8 +331,12 @@ impl Bucket {
             unlogged: true,
         };
         self.live.held += holding.held;
+        let heard = heard_demand(self, now.at, sessions);
+        let fleet_demand = &mut self.holdings[position].fleet_demand;
+        // After an election the others are on their way back too.
+        *fleet_demand = if was_silent { heard.max(*fleet_demand) } else { heard };
         if was_silent {
-            self.set_aside(silent_share(self, now.at, sessions));
+            self.set_silent_shares_aside(now.at, sessions);
         }
         self.balance.meter.spend(Micro::tokens(presumed));
         unsettled

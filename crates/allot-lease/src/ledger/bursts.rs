@@ -43,6 +43,10 @@ impl Bursts {
         self.is_overloaded = load > OVERLOAD;
     }
 
+    pub const fn is_overloaded(&self) -> bool {
+        self.is_overloaded
+    }
+
     /// Bursts outrun renewals, so edges need more in hand when one begins.
     pub fn are_steep(&self, now: Moment) -> bool {
         now < self.steep_until || self.overload(now)

@@ -34,9 +34,17 @@ struct Standing {
 }
 
 impl Bucket {
-    /// A short fixed window that ran dry will do so again, however full it starts.
+    /// A short fixed window that is overloaded will run dry again, however full it starts.
     fn dries_every_window(&self) -> bool {
-        self.balance.limit.algorithm == Algorithm::FixedWindow && !self.whole_budget().is_exact()
+        self.balance.limit.algorithm == Algorithm::FixedWindow
+            && !self.whole_budget().is_exact()
+            && self.live.bursts.is_overloaded()
+    }
+
+    /// Pacing refuses some requests while tokens wait at other edges. A token bucket keeps those for later, but a
+    /// window loses them when it ends, so it is paced only when there is demand to spare.
+    fn is_paced(&self, now: Moment) -> bool {
+        self.is_dry(now) && (!self.whole_budget().has_windows() || self.live.bursts.is_overloaded())
     }
 
     fn has_recovered(&self) -> bool {
@@ -75,7 +83,7 @@ impl Bucket {
 
     /// On a dry bucket a recall would only delay the refusal. But the rare token of a slow one is worth looking for.
     fn grants_are_spent_at_once(&self, now: Moment) -> bool {
-        self.is_dry(now) && self.budget().rate() >= 1.0
+        self.is_paced(now) && self.budget().rate() >= 1.0
     }
 
     fn may_recall(
@@ -162,12 +170,19 @@ impl Bucket {
     }
 
     /// How many tokens the edge should hold.
-    fn target(&self, holding: &Holding, report: &Report, standing: &Standing, dry: bool, now: Moment) -> u64 {
+    fn target(
+        &self,
+        holding: &Holding,
+        report: &Report,
+        standing: &Standing,
+        paces: bool,
+        now: Moment,
+    ) -> u64 {
         let part_of = |tokens: u64| (tokens as f64 * standing.fraction) as u64;
         let budget = self.budget();
-        if dry && self.dries_every_window() {
-            return part_of(self.level().whole()).max(report.usual_cost);
-        } else if dry && !self.live.bursts.overload(now) {
+        if paces && self.dries_every_window() {
+            return part_of(self.level().whole() / 2).max(report.usual_cost);
+        } else if paces && !self.live.bursts.overload(now) {
             // Its part of the refill since its last turn, and of whatever the others have left over.
             let left_over = (self.pool() - budget.refill_in(PACE_EVERY / 2)).max(Micro::ZERO);
             let earned = budget.refill_in(holding.live.interval.min(PACE_GRACE)) + left_over;
@@ -206,35 +221,41 @@ impl Bucket {
 
     /// When an edge should next come for a dry bucket's refill.
     fn next_turn(&self, edge: EdgeId, report: &Report, standing: &Standing, now: Moment) -> Duration {
-        let due = self.time_until_pool_has(report.usual_cost);
-        let spare = if self.live.bursts.overload(now) {
-            Micro::tokens(report.usual_cost)
-        } else {
-            self.budget().refill_in(PACE_EVERY * 2)
-        };
-        if self.dries_every_window() || self.pool() >= spare {
+        let (budget, cost) = (self.budget(), Micro::tokens(report.usual_cost));
+        let is_divided_whole = self.dries_every_window() || self.live.bursts.overload(now);
+        if self.pool() >= if is_divided_whole { cost } else { budget.refill_in(PACE_EVERY * 2).max(cost) } {
             // There is more than the others' next turns will take.
+            return Duration::ZERO;
+        }
+        // By the level, since tokens that other edges hold may come back.
+        let due = self.balance.meter.time_until(&budget, cost).unwrap_or(RENEW_EVERY);
+        if !self.is_paced(now) && !is_divided_whole {
             return due;
         }
         // Twice as often as its part of the refill pays for a request.
-        let pays_in = report.usual_cost as f64 / (standing.fraction * self.budget().rate());
-        let interval = (pays_in / 2.0).min(RENEW_EVERY.as_secs_f64()).max(PACE_EVERY.as_secs_f64());
+        let pays_in = report.usual_cost as f64 / (standing.fraction * budget.rate());
+        let mut interval = (pays_in / 2.0).min(RENEW_EVERY.as_secs_f64()).max(PACE_EVERY.as_secs_f64());
+        if let Some(left) = self.balance.meter.until_window_ends(&budget) {
+            // What is not collected by the end of a window is lost.
+            interval = interval.min(left.as_secs_f64() / 4.0).max(RECALL_WITHIN.as_secs_f64() / 2.0);
+        }
         // Edges that all came at once would find the pool empty, and let it spill in between.
         let scatter = ((edge.0 ^ now.0).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as f64 / 255.0;
-        Duration::from_secs_f64(interval * (1.0 - scatter / 4.0))
-            .max(due.saturating_add(PACE_EVERY.mul_f64(scatter / 20.0)))
+        let turn = Duration::from_secs_f64(interval * (1.0 - scatter / 4.0));
+        if due > turn { due.saturating_add(turn.min(PACE_EVERY).mul_f64(scatter / 20.0)) } else { turn }
     }
 
     /// Tops up the edge's tokens and share. `refused` says that one of its asks in this batch went unmet here.
     pub(super) fn answer(&mut self, edge: EdgeId, report: &Report, refused: bool, now: Now) -> Answer {
+        let standing = self.standing(report, now.at);
+        self.live.bursts.note_load(standing.demand / self.budget().rate());
         if report.refusing && !self.has_recovered() {
             self.mark_dry(now.at);
         }
-        let standing = self.standing(report, now.at);
-        self.live.bursts.note_load(standing.demand / self.budget().rate());
         let dries_again = self.live.bursts.overload(now.at);
         let dry = dries_again || self.is_dry(now.at);
-        let mut answer = Answer { dry, dries_again, charged: report.spent, ..Answer::default() };
+        let paces = dries_again || self.is_paced(now.at);
+        let mut answer = Answer { dry, paces, dries_again, charged: report.spent, ..Answer::default() };
         if let Ok(position) = self.position(edge) {
             if report.limit != self.balance.limit {
                 // Granted under a limit that has since changed.
@@ -242,7 +263,7 @@ impl Bucket {
             } else if now.at >= self.live.grants_resume_at && report.want > 0 {
                 let held = self.holdings[position].held;
                 let lacking = self
-                    .target(&self.holdings[position], report, &standing, dry, now.at)
+                    .target(&self.holdings[position], report, &standing, paces, now.at)
                     .min(report.want)
                     .saturating_sub(held);
                 let granted = lacking.min(self.within_reach(Some(edge), now.at));

@@ -24,6 +24,8 @@ pub struct Holding {
     pub share: Share,
     /// Tokens a second. Stored with the share, since it decides when a silent edge's share is released.
     pub steady_demand: f32,
+    /// The same for all the edges that were in contact when this one last reported.
+    pub(super) fleet_demand: f32,
     /// The bucket was dry when the edge last heard.
     pub(super) heard_dry: bool,
     pub reported_at: Moment,
@@ -55,6 +57,7 @@ impl Holding {
             held: 0,
             share: Share::NONE,
             steady_demand: 0.0,
+            fleet_demand: 0.0,
             heard_dry: false,
             reported_at: now,
             live: Live::default(),

@@ -59,6 +59,11 @@ impl Sessions {
         self.current.get(&edge).copied().unwrap_or_default()
     }
 
+    /// Whether the holding's edge may be enforcing a share by itself.
+    fn is_silent(&self, holding: &Holding) -> bool {
+        holding.share > crate::Share::NONE && !self.is_current(holding)
+    }
+
     /// Whether the holding has been reported since its edge last made contact, and that contact lasts.
     fn is_current(&self, holding: &Holding) -> bool {
         holding.live.session != 0 && holding.live.session == self.number(holding.edge)

@@ -4,13 +4,14 @@ use allot_rules::OnOutage;
 
 use super::Sessions;
 use super::bucket::Bucket;
+use super::holding::Holding;
 use crate::bounds::SHARE_IDLE_AFTER;
 use crate::units::{Moment, Share};
 
 /// A rise in demand smaller than this part of the whole may be noise in the estimates.
 const NOISE: f64 = 0.1;
-/// Once this much of silent edges' demand has turned up elsewhere, all of it has.
-const ALL_MOVED: f64 = 0.75;
+/// Once no more than this much of a silent edge's demand is missing, all of it has turned up elsewhere.
+const STILL_MISSING: f64 = 0.25;
 
 /// The share for the holding at `position`: its part of the demand, as far as the others have made room.
 ///
@@ -36,34 +37,45 @@ pub(super) fn share_for(bucket: &Bucket, position: usize, refusing: bool, now: M
     (refusing || on_outage == OnOutage::Closed || share + share >= fair).then_some(share)
 }
 
+/// The demand that the edges in contact make on the bucket, in tokens a second.
+pub(super) fn heard_demand(bucket: &Bucket, now: Moment, sessions: &Sessions) -> f32 {
+    let is_heard = |holding: &&Holding| {
+        !sessions.is_silent(holding) && now.since(holding.reported_at) < SHARE_IDLE_AFTER
+    };
+    bucket.holdings.iter().filter(is_heard).map(|holding| holding.steady_demand).sum()
+}
+
 /// How much of the bucket to keep out of the pool for edges that the leader cannot hear.
-pub(super) fn silent_share(bucket: &Bucket, now: Moment, sessions: &Sessions) -> Share {
+/// Their shares of an `open` rule end here once their traffic has turned up at the others.
+pub(super) fn review_silent_shares(bucket: &mut Bucket, now: Moment, sessions: &Sessions) -> Share {
     let on_outage = bucket.balance.limit.on_outage;
-    let (mut share, mut silent_demand, mut heard_demand, mut heard_dry) = (Share::NONE, 0.0, 0.0, false);
+    let (mut share, mut heard_dry) = (Share::NONE, false);
+    let (mut demand_then, mut silent_demand, mut busiest) = (0.0_f64, 0.0, 0.0_f64);
     for holding in &bucket.holdings {
-        if holding.share > Share::NONE && !sessions.is_current(holding) {
-            if now < holding.share_expires_at(on_outage) {
-                share = share + holding.share;
-                silent_demand += f64::from(holding.steady_demand);
-                heard_dry |= holding.heard_dry;
-            }
-        } else if now.since(holding.reported_at) < SHARE_IDLE_AFTER {
-            heard_demand += f64::from(holding.steady_demand);
+        if sessions.is_silent(holding) && now < holding.share_expires_at(on_outage) {
+            share = share + holding.share;
+            heard_dry |= holding.heard_dry;
+            demand_then = demand_then.max(holding.fleet_demand.into());
+            silent_demand += f64::from(holding.steady_demand);
+            busiest = busiest.max(holding.steady_demand.into());
         }
     }
     if share == Share::NONE || on_outage == OnOutage::Closed {
         return share;
     }
-    // Shares follow demand, so they tell what the demand was in all when the edges fell silent.
-    let demand_then = silent_demand / share.fraction();
-    if !heard_dry && demand_then <= bucket.whole_budget().rate() {
+    let missing = demand_then - f64::from(heard_demand(bucket, now, sessions));
+    let has_moved = missing < silent_demand - NOISE * demand_then;
+    if has_moved && missing <= STILL_MISSING * busiest {
+        for holding in bucket.holdings.iter_mut().filter(|holding| sessions.is_silent(holding)) {
+            (holding.share, holding.steady_demand, holding.live.unlogged) = (Share::NONE, 0.0, true);
+        }
+        Share::NONE
+    } else if !heard_dry && demand_then <= bucket.whole_budget().rate() {
         // It all fitted the limit. If it stays as it was, it still does, and if it moves, it needs the room.
-        return Share::NONE;
-    }
-    let rise = heard_demand - (demand_then - silent_demand);
-    match rise / silent_demand {
-        _ if rise <= NOISE * demand_then => share,
-        moved if moved >= ALL_MOVED => Share::NONE,
-        moved => Share::from_fraction(share.fraction() * (1.0 - moved)),
+        Share::NONE
+    } else if has_moved {
+        share.min(Share::from_fraction(missing / demand_then))
+    } else {
+        share
     }
 }

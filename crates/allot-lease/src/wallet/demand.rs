@@ -1,5 +1,7 @@
 //! An edge's estimate of how fast it is asked for a bucket's tokens.
 
+use std::time::Duration;
+
 use crate::units::Moment;
 
 /// Time constant of the estimate that sizes grants.
@@ -91,6 +93,11 @@ impl Demand {
 
     pub fn usual_cost(&self) -> u64 {
         ((self.recent.tokens / self.recent.requests).round() as u64).max(1)
+    }
+
+    /// The usual time between requests, up to a second.
+    pub fn usual_gap(&self) -> Duration {
+        Duration::from_secs_f32((self.recent.seconds / self.recent.requests.max(1.0)).clamp(0.0, 1.0))
     }
 
     /// About three requests a second.

@@ -21,11 +21,6 @@ pub struct Sent {
     hits: (u64, u64),
 }
 
-/// How long after its last request a wallet stops wanting tokens.
-const fn idle_limit(is_scarce: bool) -> Duration {
-    if is_scarce { PACE_IDLE_AFTER } else { RETURN_IDLE_AFTER }
-}
-
 fn on_grid(moment: Moment) -> Moment {
     Moment(moment.0 - moment.0 % nanos(REPORT_GRID))
 }
@@ -52,6 +47,7 @@ impl Wallet {
             (self.is_unsettled() || self.dry.is_some_and(|dry| dry.dries_again))
                 .then_some(on_grid(self.reported_at + self.report_within())),
             self.needs_renewal().then_some(on_grid(self.reported_at + RENEW_EVERY)),
+            (self.tokens > 0 && self.is_scarce()).then(|| self.demand.last_seen + self.idle_limit(true)),
             // A grant that ends with its window is renewed as the next one opens.
             (self.tokens > 0).then_some(self.tokens_expire_at),
         ];
@@ -68,6 +64,20 @@ impl Wallet {
     /// The rare token of a slow bucket should go to whoever asks next, unless this edge has long been busy.
     fn is_worth_pacing(&self) -> bool {
         self.demand.is_busy() && (self.budget().rate() >= 1.0 || self.demand.is_known())
+    }
+
+    /// How long after its last request the wallet stops wanting tokens. Scarce ones are given up as soon as the
+    /// pause is too long to be chance.
+    fn idle_limit(&self, is_scarce: bool) -> Duration {
+        if is_scarce {
+            (self.demand.usual_gap() * 12).clamp(REPORT_GRID * 2, PACE_IDLE_AFTER)
+        } else {
+            RETURN_IDLE_AFTER
+        }
+    }
+
+    fn is_scarce(&self) -> bool {
+        self.dry.is_some_and(|dry| !dry.dries_again)
     }
 
     fn report_within(&self) -> Duration {
@@ -94,7 +104,7 @@ impl Wallet {
         self.settle_outage(now);
         self.demand.update(now.at);
         let idle = now.at.since(self.demand.last_seen);
-        let idle_limit = idle_limit(self.dry.is_some_and(|dry| !dry.dries_again));
+        let idle_limit = self.idle_limit(self.is_scarce());
         let gives_back = self.is_shadow || self.is_recalled || self.is_leaving || idle >= idle_limit;
         let want = if gives_back || (self.dry.is_some() && !self.is_worth_pacing()) {
             0
@@ -170,10 +180,10 @@ impl Wallet {
         self.has_credit = answer.credit;
         self.heard = Meter::with_spending(answer.used, answer.previous, &self.budget(), now);
         self.renew_from = now.at + answer.renew_after;
-        let is_active = now.at.since(self.demand.last_seen) < idle_limit(!answer.dries_again);
-        let is_paced = answer.dry && !self.is_shadow && is_active && self.is_worth_pacing();
+        let is_active = now.at.since(self.demand.last_seen) < self.idle_limit(!answer.dries_again);
+        let is_paced = answer.paces && !self.is_shadow && is_active && self.is_worth_pacing();
         self.dry = answer.dry.then_some(Dry {
-            trusted_until: now.at + TRUST_DRY_FOR,
+            trusted_until: now.at + answer.renew_after.min(TRUST_DRY_FOR),
             dries_again: is_paced && answer.dries_again,
             paced_until: if is_paced { self.renew_from + PACE_GRACE } else { Moment::default() },
         });

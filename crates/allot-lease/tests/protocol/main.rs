@@ -125,6 +125,21 @@ fn a_dead_edges_share_follows_its_traffic() {
 }
 
 #[test]
+fn edges_that_die_one_after_another_leave_no_shares_behind() {
+    let mut fleet = Fleet::new(limit(1000, 1), 6);
+    for newest in 1..6 {
+        let mut rates = [1500, 0, 0, 0, 0, 0];
+        rates[newest] = 500;
+        fleet.offer(&rates, if newest < 5 { 2 } else { 5 });
+        if newest < 5 {
+            fleet.cut_off(newest);
+        } else {
+            assert_within(fleet.offer(&rates, 5).iter().sum(), 5000, 2);
+        }
+    }
+}
+
+#[test]
 fn what_an_outage_spent_is_not_charged_to_the_refill_after_it() {
     let mut fleet = Fleet::new(limit(100, 1), 1);
     fleet.cut_off(0);
