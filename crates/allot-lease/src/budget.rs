@@ -111,8 +111,10 @@ impl Budget {
     }
 
     /// How many tokens a leader may hand out ahead of the commit. As much again as the credit, or one.
+    /// A window runs up no debt, so it has that room too.
     pub(crate) fn uncommitted(&self) -> u64 {
-        self.credit(1).max((!self.is_exact()).into())
+        let debt = if self.has_windows() { self.capacity.scale(ESCROW_PERCENT, 100).whole() } else { 0 };
+        if self.is_exact() { 0 } else { (self.credit(1) + debt).max(1) }
     }
 
     /// What each of `edges` may admit before it has asked.

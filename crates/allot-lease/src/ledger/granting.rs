@@ -68,7 +68,9 @@ impl Bucket {
         } else {
             DRY_FOR
         };
-        self.live.bursts.note_dry(now);
+        if !self.whole_budget().has_windows() {
+            self.live.bursts.note_dry(now);
+        }
         self.balance.dry_until = now + self.time_until_pool_has(1) + lasts;
     }
 
@@ -195,6 +197,12 @@ impl Bucket {
             self.level() + if recently_half_full { budget.debt() } else { Micro::ZERO },
             self.live.bursts.are_steep(now),
         );
+        // What is left of a window does not grow back, so handing it all out would only lead to recalls.
+        let escrow = if budget.has_windows() && standing.edges > 1 {
+            escrow.min(self.level().whole() / 2)
+        } else {
+            escrow
+        };
         // Half an even split, so that an edge whose traffic has just begun is not judged by its past.
         let target = part_of(escrow)
             .max(escrow / (2 * standing.edges))

@@ -76,8 +76,18 @@ impl Wallet {
         }
     }
 
+    /// A short window's tokens always are: what is not spent in it is lost.
     fn is_scarce(&self) -> bool {
-        self.dry.is_some_and(|dry| !dry.dries_again)
+        self.dry.map_or(self.has_short_windows(), |dry| !dry.dries_again)
+    }
+
+    fn has_short_windows(&self) -> bool {
+        self.budget().has_windows() && !self.budget().is_exact()
+    }
+
+    /// Demand that has gone to another edge must not be counted at both, or a window would seem overloaded.
+    fn has_moved_on(&self, idle: Duration) -> bool {
+        self.has_short_windows() && idle >= self.idle_limit(true)
     }
 
     fn report_within(&self) -> Duration {
@@ -131,7 +141,7 @@ impl Wallet {
             held: self.tokens,
             want: if gives_back || asked.0 < 3 { want } else { want.saturating_add(2 * asked.1) },
             usual_cost: self.demand.usual_cost(),
-            demand: rate(self.demand.recent_rate()),
+            demand: rate(if self.has_moved_on(idle) { 0.0 } else { self.demand.recent_rate() }),
             steady_demand: rate(self.demand.steady_rate()),
             share: self.share.unwrap_or_default(),
             wants_share,
