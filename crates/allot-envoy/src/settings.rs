@@ -101,8 +101,9 @@ impl Settings {
 
     fn parse(json: &[u8]) -> Result<Self, String> {
         // A position in the JSON that Envoy wrote would mean nothing to the reader, and a `Value` has none.
-        let value: Value = serde_json::from_slice(json)
-            .map_err(|error| format!("it must be a google.protobuf.Struct, or a string of JSON: {error}"))?;
+        let value: Value = serde_json::from_slice(json).map_err(|error| {
+            format!("it must be JSON in a StringValue, or (but for a route in Envoy 1.38) a Struct: {error}")
+        })?;
         let settings: Self = serde_path_to_error::deserialize(value).map_err(|error| error.to_string())?;
         settings.check()?;
         Ok(settings)
