@@ -2,6 +2,7 @@
 
 mod blast_radius;
 mod dev;
+mod edges;
 mod emergencies;
 mod engine;
 mod failures;
