@@ -108,6 +108,11 @@ impl Limiter {
         self.engine.stats()
     }
 
+    /// The same, and each rule's counts up to a second ago, in Prometheus's text format.
+    pub fn metrics(&self) -> String {
+        crate::metrics::text(&self.engine)
+    }
+
     /// Returns the edge's tokens and shares to the region, within a second. `on_outage` decides later checks.
     pub async fn shutdown(&self) {
         self.stop.send(true);

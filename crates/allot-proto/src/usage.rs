@@ -1,5 +1,6 @@
 //! Usage reports, to and from the wire.
 
+use allot_lease::Share;
 use allot_usage::bounds::REPORT_ROOM;
 use allot_usage::{Counts, Digest, KeyCounts, Receipt, Report, Span, Throttling, VersionKey};
 use bytes::Bytes;
@@ -108,6 +109,11 @@ fn encode_key(values: &[u8], usage: &KeyCounts) -> usage_report::Key {
         seen: Some(usage.seen.into()),
         throttled: usage.throttling.map(|throttling| throttling.span.into()),
         limit: usage.throttling.map(|throttling| throttling.limit.into()),
+        region_share_ppm: usage
+            .throttling
+            .map(|it| it.region_share)
+            .filter(|it| *it < Share::WHOLE)
+            .map(Share::ppm),
     }
 }
 
@@ -116,7 +122,11 @@ fn decode_key(key: &usage_report::Key) -> Result<KeyCounts, DecodeError> {
         return Err(DecodeError::BadValue("values"));
     }
     let throttling = match key.throttled.zip(key.limit) {
-        Some((span, limit)) => Some(Throttling { span: span.try_into()?, limit: limit.try_into()? }),
+        Some((span, limit)) => Some(Throttling {
+            span: span.try_into()?,
+            limit: limit.try_into()?,
+            region_share: key.region_share_ppm.map_or(Share::WHOLE, Share::from_ppm),
+        }),
         None => None,
     };
     let (counts, seen) = (key.counts.unwrap_or_default().into(), key.seen.unwrap_or_default().try_into()?);

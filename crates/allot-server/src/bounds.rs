@@ -154,3 +154,6 @@ pub const RESEND_OVERRIDES_AFTER: Duration = Duration::from_millis(500);
 
 /// Well under what a node accepts without a quorum.
 pub const OVERRIDES_PER_CALL: usize = 32;
+
+/// The body of a call to the JSON API. A larger rule file goes by gRPC.
+pub const MAX_JSON_REQUEST_BYTES: usize = 32 << 20;

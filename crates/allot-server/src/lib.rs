@@ -12,5 +12,6 @@ mod probes;
 pub mod region;
 mod shell;
 pub mod usage;
+pub mod web;
 
 pub use node::{Config, Node, StartError};

@@ -19,6 +19,7 @@ use crate::lease::{self, Granter, Leasing};
 use crate::region::{Command, Matching, Region, Reply};
 use crate::shell::{Listeners, Shell};
 use crate::usage::Usage;
+use crate::web;
 
 /// Make one with [`Config::new`], and change the fields that you need.
 #[derive(Clone, Debug)]
@@ -97,6 +98,12 @@ impl Node {
             transport: transport.clone(),
             clock: clock.clone(),
         });
+        let metrics = web::Metrics {
+            host: host.clone(),
+            granter: granter.clone(),
+            usage: usage.clone(),
+            clock: clock.clone(),
+        };
         let stopping = watch::Sender::new(false);
         let leasing = lease_service_server::LeaseServiceServer::new(Leasing {
             group: group.clone(),
@@ -124,7 +131,7 @@ impl Node {
         ];
         let mut tasks = vec![granting, rolling_up, replicating];
         tasks.extend(federation.map(|federation| allot_net::spawn(federation.spread_overrides(admin))));
-        let pages = |_| axum::Router::new();
+        let pages = |grpc| web::router(grpc, metrics);
         let shell = Shell::start(listeners, group, routes, &public, pages, stopping, tasks);
         Ok(Self { host, granter, usage, shell })
     }

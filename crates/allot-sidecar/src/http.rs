@@ -1,4 +1,4 @@
-//! The HTTP port: checks and adjustments in JSON, and the probes.
+//! The HTTP port: checks and adjustments in JSON, the probes and the metrics.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -31,6 +31,7 @@ pub(crate) fn routes(limiter: Limiter, readiness: Readiness) -> Router {
         .route("/v1/adjust", post(adjust))
         .with_state(Checks(limiter.clone()))
         .route("/v1/forward-auth", any(forward_auth))
+        .route("/metrics", get(metrics))
         .with_state(limiter)
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readyz))
@@ -39,6 +40,10 @@ pub(crate) fn routes(limiter: Limiter, readiness: Readiness) -> Router {
             Failure::new(StatusCode::NOT_FOUND, "no such path; to check a request, POST it to /v1/check")
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+}
+
+async fn metrics(State(limiter): State<Limiter>) -> impl IntoResponse {
+    ([(axum::http::header::CONTENT_TYPE, allot_edge::METRICS_CONTENT_TYPE)], limiter.metrics())
 }
 
 /// Any answer but a success.

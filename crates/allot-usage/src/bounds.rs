@@ -7,7 +7,7 @@ const SECOND_MS: u64 = 1000;
 const MINUTE_MS: u64 = 60 * SECOND_MS;
 const HOUR_MS: u64 = 60 * MINUTE_MS;
 
-/// What a key takes of a [`Room`] besides its values: about what it takes in memory.
+/// What a key takes of a [`Room`] besides its values: about the size of its counts.
 pub const KEY_OVERHEAD_BYTES: usize = 160;
 
 /// How often an edge with traffic reports.

@@ -1,6 +1,6 @@
 //! What is counted for a rule, and for a key.
 
-use allot_lease::Tally;
+use allot_lease::{Share, Tally};
 use allot_rules::Limit;
 use serde::{Deserialize, Serialize};
 
@@ -69,8 +69,9 @@ impl Span {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Throttling {
     pub span: Span,
-    /// As it was at the end.
+    /// As they were at the end.
     pub limit: Limit,
+    pub region_share: Share,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,11 +86,15 @@ pub struct KeyCounts {
 impl KeyCounts {
     pub fn new(counts: Counts, tokens: u64, limit: &Limit, now_ms: u64) -> Self {
         let seen = Span::at(now_ms);
-        let throttling = (counts.throttled > 0).then_some(Throttling { span: seen, limit: *limit });
+        let throttling = (counts.throttled > 0).then_some(Throttling {
+            span: seen,
+            limit: *limit,
+            region_share: Share::WHOLE,
+        });
         Self { counts, tokens, seen, throttling }
     }
 
-    pub fn of_tally(tally: &Tally, limit: &Limit, now_ms: u64) -> Self {
+    pub fn of_tally(tally: &Tally, limit: &Limit, region_share: Share, now_ms: u64) -> Self {
         let counts = Counts {
             admitted: tally.admitted.max(0) as u64,
             throttled: tally.throttled.into(),
@@ -97,7 +102,11 @@ impl KeyCounts {
             cost_too_large: tally.cost_too_large.into(),
             missing_dimension: 0,
         };
-        Self::new(counts, tally.tokens.max(0) as u64, limit, now_ms)
+        let usage = Self::new(counts, tally.tokens.max(0) as u64, limit, now_ms);
+        Self {
+            throttling: usage.throttling.map(|throttling| Throttling { region_share, ..throttling }),
+            ..usage
+        }
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -107,7 +116,7 @@ impl KeyCounts {
         self.throttling = match (self.throttling, other.throttling) {
             (Some(ours), Some(theirs)) => Some(Throttling {
                 span: ours.span.join(theirs.span),
-                limit: if theirs.span.last_ms >= ours.span.last_ms { theirs.limit } else { ours.limit },
+                ..if theirs.span.last_ms >= ours.span.last_ms { theirs } else { ours }
             }),
             (ours, theirs) => ours.or(theirs),
         };

@@ -42,7 +42,8 @@ impl Window {
                 let episode = match episodes.last_mut().filter(goes_on) {
                     Some(episode) => {
                         episode.usage.add(&usage);
-                        episode.throttling.span = episode.throttling.span.join(throttling.span);
+                        episode.throttling =
+                            Throttling { span: episode.throttling.span.join(throttling.span), ..throttling };
                         episode
                     }
                     None => {

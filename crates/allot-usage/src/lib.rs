@@ -18,6 +18,7 @@ mod digest;
 mod episodes;
 mod history;
 mod intake;
+pub mod metrics;
 mod outbox;
 mod totals;
 mod window;

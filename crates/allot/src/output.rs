@@ -2,11 +2,10 @@
 
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write as _};
-use std::sync::LazyLock;
 use std::time::Duration;
 
+pub use allot_server::web::to_json;
 use comfy_table::{Table, presets};
-use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use serde_json::Value;
 
 /// `println!`, with control characters but the newline escaped. Wrap other people's text in [`Clean`] as well.
@@ -54,21 +53,6 @@ pub fn print(line: &str) {
 
 pub fn print_json(value: &Value) {
     print(&clean_lines(&format!("{value:#}")));
-}
-
-/// A message of the API in protobuf's JSON mapping, with its own field names, numbers as numbers, and no field
-/// left out for being zero.
-pub fn to_json<M: prost::Name>(message: &M) -> Value {
-    static API: LazyLock<DescriptorPool> = LazyLock::new(|| {
-        DescriptorPool::decode(allot_proto::FILE_DESCRIPTOR_SET).expect("built with the API")
-    });
-    let descriptor = API.get_message_by_name(&M::full_name()).expect("a message of the API");
-    let options = SerializeOptions::new()
-        .use_proto_field_name(true)
-        .stringify_64_bit_integers(false)
-        .skip_default_fields(false);
-    let dynamic = DynamicMessage::decode(descriptor, &*message.encode_to_vec()).expect("it was just encoded");
-    dynamic.serialize_with_options(serde_json::value::Serializer, &options).expect("nodes send valid times")
 }
 
 /// Shows text on one line, with control characters escaped.

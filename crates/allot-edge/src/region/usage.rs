@@ -40,7 +40,7 @@ impl Reporter {
     pub fn take_tally(&mut self, engine: &Engine, key: &BucketKey, wallet: &mut Wallet, now: Now) {
         let tally = wallet.take_tally();
         if tally != Tally::default() {
-            let counts = KeyCounts::of_tally(&tally, wallet.limit(), utc_ms(now));
+            let counts = KeyCounts::of_tally(&tally, wallet.limit(), wallet.region_share(), utc_ms(now));
             self.open.record(
                 version_of(key.space, &engine.rules().matcher),
                 &key.values,

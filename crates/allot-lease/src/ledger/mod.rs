@@ -145,6 +145,11 @@ impl Ledger {
         self.sessions.current.len() as u32
     }
 
+    /// The tokens by which the buckets in use were below zero when each last changed.
+    pub const fn debt(&self) -> u64 {
+        self.working.debt
+    }
+
     pub fn working_copies(&self) -> usize {
         self.working.len()
     }

@@ -48,6 +48,7 @@ pub(super) struct Copy {
     /// Tokens that the next leader might not know of, for each round that is not committed.
     at_risk: SmallVec<[(u64, u64); 1]>,
     used_at: Moment,
+    debt: u64,
 }
 
 #[derive(Debug)]
@@ -63,6 +64,8 @@ pub(super) struct WorkingSet {
     pub is_urgent: bool,
     /// How many buckets each round that is not committed has made, by rule.
     created: HashMap<KeySpace, SmallVec<[(u64, usize); 4]>, SeedableRandomState>,
+    /// The sum of the copies'.
+    pub debt: u64,
 }
 
 impl WorkingSet {
@@ -77,6 +80,7 @@ impl WorkingSet {
             round: 1,
             committed_round: 0,
             is_urgent: false,
+            debt: 0,
         }
     }
 
@@ -128,6 +132,7 @@ impl WorkingSet {
             round: 0,
             at_risk: SmallVec::new(),
             used_at: now,
+            debt: 0,
         };
         let place = self.vacant.pop().unwrap_or(self.copies.len());
         match self.copies.get_mut(place) {
@@ -180,6 +185,8 @@ impl WorkingSet {
     pub fn take_changes(&mut self, now: Moment, mut log: impl FnMut(Change<'_>)) -> u64 {
         for place in self.changed.drain(..) {
             let copy = &mut self.copies[place];
+            let debt = (-copy.bucket.pool()).whole();
+            self.debt = self.debt.wrapping_add(debt).wrapping_sub(std::mem::replace(&mut copy.debt, debt));
             let forget_at = copy.bucket.forget_at(now);
             let is_stored = copy.stored_until.replace(forget_at).is_some_and(|until| now < until);
             let difference = copy.bucket.take_difference(is_stored);
@@ -198,6 +205,7 @@ impl WorkingSet {
             if copy.round <= self.committed_round && now.since(copy.used_at) >= WORKING_COPY_IDLE / 2 {
                 self.places.remove(&copy.key);
                 self.vacant.push(place);
+                self.debt = self.debt.wrapping_sub(copy.debt);
             } else {
                 self.evictions.push_back((now + WORKING_COPY_IDLE, place));
             }

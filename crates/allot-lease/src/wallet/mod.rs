@@ -198,6 +198,10 @@ impl Wallet {
         &self.limit
     }
 
+    pub const fn region_share(&self) -> Share {
+        self.region_share
+    }
+
     fn budget(&self) -> Budget {
         Budget::of(&self.limit).part(self.region_share)
     }

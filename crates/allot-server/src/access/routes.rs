@@ -67,6 +67,12 @@ const ROUTES: &[(&str, Audience)] = &[
     ("/grpc.health.v1.Health/*", Public),
     ("/healthz", Public),
     ("/readyz", Public),
+    ("/", Public),
+    ("/assets/*", Public),
+    ("/openapi.json", Public),
+    ("/metrics", READERS),
+    // Each call passes the gate again, as its gRPC method.
+    ("/api/*", Roles(&Role::ALL)),
 ];
 
 pub fn audience(path: &str) -> Option<Audience> {

@@ -98,8 +98,17 @@ pub fn items(view: &View, request: v1::ListItemsRequest) -> Result<v1::ListItems
     };
     let records = view.in_force(first, moment);
     let records = records.take_while(|record| only.is_none_or(|kind| record.change.subject.kind == kind));
-    let (items, next) = view::page(records.map(|record| view.record(record)));
-    let token = next.map(|next| format!("{}/{revision}/{}/{}", moment.0, next.kind, next.name));
+    let records = records.filter(|record| {
+        let change = &record.change;
+        (!request.in_shadow || change.state.shadow.is_some())
+            && change.subject.name.contains(&request.name_contains)
+    });
+    let mut found = records.map(|record| view.record(record));
+    let most = if request.page_size == 0 { usize::MAX } else { request.page_size as usize };
+    let (items, next) = view::page(found.by_ref().take(most));
+    let token = next
+        .or_else(|| found.next())
+        .map(|next| format!("{}/{revision}/{}/{}", moment.0, next.kind, next.name));
     Ok(v1::ListItemsResponse { revision, items, next_page_token: token.unwrap_or_default() })
 }
 

@@ -24,7 +24,6 @@ use allot_raft::codec::encode;
 use allot_raft::{Disk, Fault, Group, Host};
 use allot_rules::Name;
 use allot_rules::catalog::{Applied, Catalog};
-use axum::Router;
 use futures_util::{FutureExt, TryFutureExt};
 use prost::Message;
 use tonic::Status;
@@ -110,15 +109,9 @@ impl Coordinator {
             .add_service(Forwarding::new(regions, service::LEADER_METHODS, group.clone(), transport));
         let public = [admin_service_server::SERVICE_NAME, region_service_server::SERVICE_NAME];
         let tasks = vec![replicating, allot_net::spawn(desk.lead_while_leading())];
-        let shell = Shell::start(
-            listeners,
-            group,
-            routes,
-            &public,
-            |_| Router::new(),
-            watch::Sender::new(false),
-            tasks,
-        );
+        let pages = crate::web::coordinator_router(group.clone());
+        let shell =
+            Shell::start(listeners, group, routes, &public, |_| pages, watch::Sender::new(false), tasks);
         Ok(Self { host, shell })
     }
 

@@ -20,6 +20,7 @@ pub(super) enum Input {
     Acquire { charges: Vec<Charge>, wanted: u64, reply: oneshot::Sender<Acquired> },
     Inspect { key: BucketKey, limit: Limit, reply: oneshot::Sender<BucketView> },
     Reset { key: BucketKey, reply: oneshot::Sender<()> },
+    Debt { reply: oneshot::Sender<u64> },
     Edges { reply: oneshot::Sender<Vec<ConnectedEdge>> },
     Errand(Errand),
     AwaitShortage { reply: oneshot::Sender<()> },
@@ -87,6 +88,10 @@ impl Granter {
     /// Fills the bucket.
     pub async fn reset(&self, key: BucketKey) -> Result<(), Status> {
         self.call(|reply| Input::Reset { key, reply }).await
+    }
+
+    pub async fn debt(&self) -> Result<u64, Status> {
+        self.call(|reply| Input::Debt { reply }).await
     }
 
     pub async fn edges(&self) -> Result<Vec<ConnectedEdge>, Status> {

@@ -264,6 +264,8 @@ impl<'a> Term<'a> {
                 self.lookouts.push(reply);
                 return None;
             }
+
+            Input::Debt { reply } => Answer::call(reply, self.ledger.debt()),
             Input::Edges { reply } => {
                 let edges = self
                     .sessions

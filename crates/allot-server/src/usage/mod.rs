@@ -83,6 +83,12 @@ impl Usage {
         (usage, task)
     }
 
+    /// How many edges are connected, and how many silent. `None` unless this node leads.
+    pub fn edge_counts(&self) -> Option<(u64, u64)> {
+        let edges = edges::answer(&self.reading(), v1::ListEdgesRequest {}).ok()?;
+        (!edges.coverage?.stale).then_some((edges.connected_count, edges.silent_count))
+    }
+
     pub fn inlet(self: &Arc<Self>, edge: EdgeId, name: &str) -> Inlet {
         let name = Name::from(if name.is_empty() { format!("{:016x}", edge.0) } else { name.to_owned() });
         let new =

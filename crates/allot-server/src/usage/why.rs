@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use allot_proto::v1::{self, episode};
-use allot_rules::{Rule, Scope, describe_limit};
+use allot_rules::{Rule, describe_limit};
 use allot_usage::{Counts, Episode, VersionKey, Window};
 use tonic::Status;
 
@@ -133,10 +133,12 @@ fn explain(reading: &Reading, rule: &Rule, episode: &Episode) -> v1::Episode {
             _ => format!("Demand was about {} {unit} per second.", words::rate(demand_per_second)),
         },
     ];
-    if throttling.limit.scope == Scope::Global {
+    let region_share = throttling.region_share.fraction();
+    if region_share < 1.0 {
         explanation.push(format!(
-            "The limit is global: with several regions, {} has only a share of it, and these counts are its own.",
-            quoted(&reading.region)
+            "Region {}'s share of that limit was {:.1}% at the end, and these counts are its own.",
+            quoted(&reading.region),
+            region_share * 100.0,
         ));
     }
     if usage.counts.cost_too_large > 0 {
@@ -162,6 +164,7 @@ fn explain(reading: &Reading, rule: &Rule, episode: &Episode) -> v1::Episode {
         usage: Some(key),
         began_at: Some(timestamp(throttling.span.first_ms)),
         demand_per_second,
+        region_share,
         origin: origin.as_ref().map_or(episode::Origin::Unspecified, |origin| origin.kind).into(),
         changed_by: stamp.map(|stamp| stamp.author.to_string()).unwrap_or_default(),
         changed_at: stamp.map(|stamp| timestamp(stamp.time_utc_ms)),

@@ -160,12 +160,8 @@ impl ReadArgs {
         kind: Kind,
         at: Option<prost_types::Timestamp>,
     ) -> Result<v1::ListItemsResponse> {
-        let mut request = v1::ListItemsRequest {
-            options: self.options(),
-            kind: kind.into(),
-            at,
-            page_token: String::new(),
-        };
+        let mut request =
+            v1::ListItemsRequest { options: self.options(), kind: kind.into(), at, ..Default::default() };
         let mut all = v1::ListItemsResponse::default();
         loop {
             let page = call!(client, list_items, request).await?;
