@@ -72,3 +72,12 @@ pub const COARSE_CLOCK_LAG: Duration = Duration::from_millis(10);
 /// An edge logs what shadow versions would have throttled at most this often, and for this many of them.
 pub const LOG_SHADOW_EVERY: Duration = Duration::from_secs(10);
 pub const MAX_SHADOW_LOG_LINES: usize = 10;
+
+/// How many threads can spend from one contended bucket without sharing a cache line.
+pub const PURSE_STRIPES: usize = 16;
+
+/// Collisions between two refills that make a purse worth its two kilobytes of stripes.
+pub const COLLISIONS_BEFORE_STRIPING: u32 = 16;
+
+/// Resting wallets are kept in this many tables, so that a request never waits long for one to grow or be swept.
+pub const ATTIC_SHELVES: usize = 256;

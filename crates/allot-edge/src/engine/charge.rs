@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::Engine;
-use super::purse::Receipt;
-use super::table::Entry;
+use super::purse::{Outlook, Receipt};
+use super::table::{Entry, Slot};
 use crate::{Explained, Quota, Reason, Refusal};
 
 /// What one request asks of one bucket.
@@ -42,6 +42,7 @@ pub enum AskState {
 }
 
 /// Copies a short name, since counting references to it would have every thread write one cache line.
+#[inline]
 pub fn name_of(rule: &CompiledRule) -> SmolStr {
     if rule.name.len() <= 23 { SmolStr::new_inline(&rule.name) } else { rule.name.clone().into() }
 }
@@ -86,7 +87,12 @@ pub struct Charge<'g> {
 
 pub type Charges<'g> = SmallVec<[Charge<'g>; 6]>;
 
-impl Charge<'_> {
+impl<'g> Charge<'g> {
+    fn pay_from_purse(&self, now: Now) -> Option<Receipt<'g>> {
+        let Terms { price, is_peek, fingerprint, .. } = self.terms;
+        self.entry.slot.purse.pay(price, is_peek, fingerprint, now.at, allot_net::thread_slot)
+    }
+
     fn is_shadow(&self) -> bool {
         self.entry.key.space.shadow
     }
@@ -99,7 +105,7 @@ enum Payment<'g> {
 
 /// Why a bucket refuses, in the order in which refusals are preferred: the longest wait last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Obstacle {
+pub enum Obstacle {
     Limit(Duration),
     /// Nobody knows for how long. An outage is worth a retry as soon as anything is.
     Outage,
@@ -119,6 +125,18 @@ impl Obstacle {
     }
 }
 
+/// What no wait can overcome.
+#[inline]
+pub const fn hopeless(limit: &Limit, price: Price) -> Option<Obstacle> {
+    if limit.count == 0 {
+        Some(Obstacle::ZeroLimit)
+    } else if price.needs > limit.burst {
+        Some(Obstacle::CostTooLarge)
+    } else {
+        None
+    }
+}
+
 impl Engine {
     /// `Ok(None)` if only the region can tell.
     fn pay<'g>(
@@ -127,14 +145,11 @@ impl Engine {
         contact: Contact,
         now: Now,
     ) -> Result<Option<Payment<'g>>, Obstacle> {
-        let Charge { entry, terms } = charge;
-        if terms.limit.count == 0 {
-            return Err(Obstacle::ZeroLimit);
-        } else if terms.price.needs > terms.limit.burst {
-            return Err(Obstacle::CostTooLarge);
+        let terms = &charge.terms;
+        if let Some(obstacle) = hopeless(&terms.limit, terms.price) {
+            return Err(obstacle);
         } else if terms.ask != AskState::Granted
-            && let Some(receipt) =
-                self.pay_from_purse(entry.slot, terms.price, terms.is_peek, terms.fingerprint, now.at)
+            && let Some(receipt) = charge.pay_from_purse(now)
         {
             return Ok(Some(Payment::Purse(receipt)));
         }
@@ -203,14 +218,7 @@ impl Engine {
             Some((obstacle, charge)) => {
                 explained.decision.refusal = Some(obstacle.refusal(&charge.terms.rule));
                 if !charge.terms.is_peek {
-                    let could_pass = obstacle < Obstacle::ZeroLimit;
-                    self.charge_wallet(charge, now, |wallet| {
-                        wallet.record_refusal(charge.terms.price, could_pass, now.at);
-                        wallet.qualify_refusal(
-                            explained.decision.outage && could_pass,
-                            obstacle == Obstacle::CostTooLarge,
-                        );
-                    });
+                    self.record_refusal(charge, obstacle, explained.decision.outage, now);
                 }
             }
             None if must_ask => return None,
@@ -240,10 +248,21 @@ impl Engine {
         Some(explained)
     }
 
+    fn record_refusal(&self, charge: &Charge<'_>, obstacle: Obstacle, is_outage: bool, now: Now) {
+        let (price, could_pass) = (charge.terms.price, obstacle < Obstacle::ZeroLimit);
+        self.charge_slot(charge, now, |state| {
+            state.wallet.record_refusals(1, price, could_pass, now.at);
+            state.wallet.qualify_refusal(is_outage && could_pass, obstacle == Obstacle::CostTooLarge);
+            // Unless an answer has brought tokens since the wallet refused.
+            if let (Obstacle::Limit(_), 1, false) = (obstacle, price.needs, is_outage) {
+                state.retry_at = state.wallet.refuses_for(now).map(|wait| now.at + wait);
+            }
+        });
+    }
+
     fn record_hit(&self, charge: &Charge<'_>, now: Now) {
-        let Charge { entry, terms } = charge;
-        if self.pay_from_purse(entry.slot, terms.price, false, terms.fingerprint, now.at).is_none() {
-            self.charge_wallet(charge, now, |wallet| wallet.record_hit(terms.price, now.at));
+        if charge.pay_from_purse(now).is_none() {
+            self.charge_wallet(charge, now, |wallet| wallet.record_hit(charge.terms.price, now.at));
         }
     }
 
@@ -256,16 +275,20 @@ impl Engine {
         explained: &mut Explained,
     ) {
         let Charge { entry, terms } = charge;
-        let mut state = entry.slot.state.lock();
+        let Slot { purse, state } = entry.slot;
         if charge.is_shadow() {
-            if state.wallet.seems_dry(now) {
+            let may_be_dry = purse.outlook(terms.fingerprint, now.at) != Outlook::NeverRefuses;
+            if may_be_dry && state.lock().wallet.seems_dry(now) {
                 explained.shadow_refusal = Some(terms.rule.clone());
             }
             return;
         }
-        // The purse is read and not swept, which would send every other thread to the wallet.
-        let spent_unseen = state.lent.saturating_sub(entry.slot.purse.tokens_left());
-        let (remaining, until_full) = state.wallet.remaining(spent_unseen, now);
+        let (remaining, until_full) = purse.estimate().unwrap_or_else(|| {
+            let mut state = state.lock();
+            // The purse is read and not swept, which would send every other thread to the wallet.
+            let spent_unseen = state.lent.saturating_sub(purse.tokens_left());
+            state.wallet.remaining(spent_unseen, now)
+        });
         let (remaining, reset) = match obstacle {
             None => (remaining, until_full),
             Some((Obstacle::CostTooLarge, _)) => (remaining, Duration::ZERO),

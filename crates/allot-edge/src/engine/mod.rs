@@ -1,8 +1,8 @@
 //! From a request to its verdict.
 //!
 //! ```text
-//!  Request ─► Matcher ─► each bucket's purse pays ─► admitted         no lock, no allocation
-//!                          │ one cannot: put it all back
+//!  Request ─► Matcher ─► each bucket's purse ─► admitted or refused       no lock, no allocation
+//!                          │ one has no answer: put it all back
 //!                          ▼
 //!                        decide, with the wallets ─► admitted or refused
 //!                          │ only the region can tell
@@ -10,6 +10,8 @@
 //!                        a Waiter, which the driver decides again when the answer comes
 //! ```
 
+mod at_once;
+mod attic;
 mod charge;
 mod counters;
 mod inbox;
@@ -18,28 +20,29 @@ mod table;
 mod waiter;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{self, AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use allot_lease::{Contact, Moment, Now, OVERFLOW_VALUES, Price, Wallet, seeded_hasher};
 use allot_net::{Clock, thread_slot};
 use allot_rules::{BucketKey, Cursor, KeySpace, KeyValues, MAX_TOKENS, Match, Matcher, RuleBook};
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
-use smallvec::SmallVec;
+use once_cell::race::OnceBox;
 use tokio::sync::oneshot;
 
+pub use self::at_once::AtOnce;
+use self::attic::Attic;
 pub use self::charge::{AskState, Charge, Charges};
 use self::charge::{Terms, name_of};
 use self::counters::Counters;
 pub use self::counters::Stats;
 use self::inbox::Inbox;
 pub use self::inbox::Mail;
-use self::purse::{Purse, Receipt};
+use self::purse::{Loan, Outlook};
 pub use self::table::{Entry, KeyRef, Pinned, SlotState};
 use self::table::{Key, Slot, Table};
 pub use self::waiter::{Check, Pending, Purpose, Waiter};
-use crate::bounds::{COARSE_CLOCK_LAG, SPARE_WALLETS};
+use crate::bounds::{self, COARSE_CLOCK_LAG, SPARE_WALLETS};
 use crate::{Config, Decision, Explained, Reason, Refusal, Request};
 
 pub struct Rules {
@@ -65,6 +68,7 @@ pub struct Engine {
     utc_offset_ns: AtomicI64,
     // Written often, so kept off the cache lines above.
     wallets_made: Box<AtomicU64>,
+    pub attic: Box<Attic>,
     pub inbox: Box<Inbox>,
     pub counters: Box<Counters>,
 }
@@ -89,6 +93,7 @@ impl Engine {
             utc_offset_ns: AtomicI64::new(0),
             // Apart from the serials of an earlier process with the same identity.
             wallets_made: Box::new((allot_net::random_u64() >> 33).into()),
+            attic: Box::new(Attic::new(seeded_hasher(allot_net::random_u64()))),
             inbox: Box::default(),
             counters: Box::default(),
         };
@@ -150,6 +155,10 @@ impl Engine {
         self.table.pin()
     }
 
+    pub fn wallets(&self) -> usize {
+        self.table.len() + self.attic.len()
+    }
+
     pub fn stats(&self) -> Stats {
         let in_contact = matches!(self.contact(), Contact::Answering { .. });
         let since_session = self.now().at.since(Moment(self.counters.in_session_at.load(Relaxed)));
@@ -157,53 +166,12 @@ impl Engine {
             in_contact,
             rules_age: if in_contact { Duration::ZERO } else { since_session },
             usage_backlog: self.counters.usage_backlog.load(Relaxed),
-            wallets: self.table.len(),
+            wallets: self.wallets(),
             rules: self.rules.load().cursor,
             waited: self.counters.waited.load(Relaxed),
             outage_decisions: self.counters.outage_decisions.load(Relaxed),
             skipped: self.counters.skipped.load(Relaxed),
         }
-    }
-
-    #[inline]
-    fn pay_from_purse<'g>(
-        &self,
-        slot: &'g Slot,
-        price: Price,
-        is_peek: bool,
-        fingerprint: u64,
-        now: Moment,
-    ) -> Option<Receipt<'g>> {
-        slot.purse.pay(price, is_peek, fingerprint, now, thread_slot)
-    }
-
-    /// Admits the request if the purse of each of its buckets can pay. Otherwise it changes nothing.
-    #[inline]
-    pub fn admit_from_purses(&self, request: &Request<'_>) -> bool {
-        let (rules, table) = (self.rules.load(), self.table.pin());
-        let now = moment(self.clock.now_coarse());
-        let (mut receipts, mut skipped, mut paid) = (SmallVec::<[Receipt<'_>; 8]>::new(), 0, true);
-        rules.matcher.visit(request.service, request.api, request.dimensions, |found| match found {
-            Match::Bucket { rule, limit, values } if paid => {
-                let price = Price::new(request.cost_in(rule.unit.as_deref()), request.peek);
-                let slot = table.get(&KeyRef { space: rule.space, values });
-                match slot
-                    .and_then(|slot| self.pay_from_purse(slot, price, request.peek, limit.fingerprint, now))
-                {
-                    Some(receipt) => receipts.push(receipt),
-                    None => paid = false,
-                }
-            }
-            Match::Bucket { .. } => {}
-            Match::Missing { .. } => paid = false,
-            Match::Skipped { rule } => skipped += u64::from(!rule.space.shadow),
-        });
-        if !paid {
-            receipts.into_iter().for_each(Receipt::undo);
-        } else if skipped > 0 {
-            self.counters.skipped.fetch_add(skipped, Relaxed);
-        }
-        paid
     }
 
     /// One decision for all the requests. If it may not wait, `on_outage` decides what only the region could.
@@ -315,18 +283,15 @@ impl Engine {
                 return self.entry(table, KeyRef { values: OVERFLOW_VALUES, ..key }, terms, now);
             }
             let serial = self.wallets_made.fetch_add(1, Relaxed);
-            let state = SlotState {
-                wallet: Wallet::new(serial, &terms.limit, terms.rules, key.space.shadow, now),
-                fingerprint: terms.fingerprint,
-                lent: 0,
-                look_at: Moment::NEVER,
-                reported_in: (0, 0),
-                is_listed_idle: false,
-            };
+            let mut wallet = Wallet::new(serial, &terms.limit, terms.rules, key.space.shadow, now);
             let owned = Key(BucketKey { space: key.space, values: KeyValues::from_slice(key.values) });
-            if table.try_insert(owned, Slot { purse: Purse::default(), state: Mutex::new(state) }).is_ok()
-                && let Some(made) = table.get_key_value(&key)
-            {
+            let is_made = self.attic.take(key, |resting| {
+                if let Some(resting) = resting {
+                    wallet.resume(resting, now);
+                }
+                table.try_insert(owned, Slot::new(wallet, terms.fingerprint)).is_ok()
+            });
+            if is_made && let Some(made) = table.get_key_value(&key) {
                 // Even if nothing comes of this request, the driver must come to drop the slot.
                 self.update(made.into(), now, |_| ());
             }
@@ -343,11 +308,13 @@ impl Engine {
     ) -> R {
         let mut state = slot.state.lock();
         let (swept, lent) = (slot.purse.sweep(), state.lent);
+        if swept.refusals > 0 {
+            state.wallet.record_refusals(swept.refusals, Price::new(1, false), true, slot.purse.refused_at());
+        }
         state.wallet.record_lent(swept.requests, lent as i64 - swept.tokens_left as i64, now.at);
         let result = act(&mut state);
-        let (tokens, expire_at) = state.wallet.lendable(self.rule_changes());
-        let valid_until = Moment(expire_at.0.saturating_sub(COARSE_CLOCK_LAG.as_nanos() as u64));
-        state.lent = slot.purse.refill(tokens, valid_until, state.fingerprint, thread_slot);
+        let loan = self.loan(&mut state);
+        state.lent = slot.purse.refill(loan, || state.wallet.remaining(0, now), thread_slot);
         // The answer to a report brings the driver here anyway.
         if !state.wallet.awaits_answer()
             && let Some(look_at) = state.next_look(now.at).filter(|at| *at < state.look_at)
@@ -359,19 +326,35 @@ impl Engine {
         result
     }
 
+    /// What the purse may do by itself until the wallet is next locked. It reads the coarse clock.
+    fn loan(&self, state: &mut SlotState) -> Loan {
+        let early = |at: Moment| Moment(at.0.saturating_sub(COARSE_CLOCK_LAG.as_nanos() as u64));
+        let (tokens, expire_at) = state.wallet.lendable(self.rule_changes());
+        let outlook = match (state.wallet.dry_until(), state.retry_at.take()) {
+            (None, _) => Outlook::NeverRefuses,
+            (Some(until), Some(retry_at)) => Outlook::Refuses { until: early(until.min(retry_at)), retry_at },
+            (Some(_), None) => Outlook::Unknown,
+        };
+        Loan { fingerprint: state.fingerprint, tokens, valid_until: early(expire_at), outlook }
+    }
+
     /// Runs `act` on the charge's wallet, under the charge's limit.
-    fn charge_wallet<R>(
+    fn charge_wallet<R>(&self, charge: &Charge<'_>, now: Now, act: impl FnOnce(&mut Wallet) -> R) -> R {
+        self.charge_slot(charge, now, |state| act(&mut state.wallet))
+    }
+
+    fn charge_slot<R>(
         &self,
         Charge { entry, terms }: &Charge<'_>,
         now: Now,
-        act: impl FnOnce(&mut Wallet) -> R,
+        act: impl FnOnce(&mut SlotState) -> R,
     ) -> R {
         self.update(*entry, now, |state| {
             // A request that waited through a change of rules must not put the old limit back.
             if state.wallet.confirm_limit(&terms.limit, terms.rules, now) {
                 state.fingerprint = terms.fingerprint;
             }
-            act(&mut state.wallet)
+            act(state)
         })
     }
 

@@ -1,16 +1,19 @@
-//! Tokens that any thread can spend with one atomic operation.
+//! Tokens that any thread can spend with one atomic operation, and a refusal that any can repeat.
 //!
-//! A purse is a cache of its wallet's tokens. Whoever locks the wallet sweeps the purse first and refills it last,
-//! so the wallet's logic always sees every token, and a thread that finds the purse empty goes to the wallet.
+//! A purse is a cache of its wallet. Whoever locks the wallet sweeps the purse first and refills it last, so the
+//! wallet's logic always sees every token, and a thread to which the purse has no answer goes to the wallet.
+//!
+//! `tests/races.rs` builds this file on loom's atomics.
 
-use std::sync::OnceLock;
-#[cfg(not(loom))]
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use allot_lease::{Moment, Price};
 use crossbeam_utils::CachePadded;
-#[cfg(loom)]
-use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use super::OnceBox;
+use super::atomic::Ordering::Relaxed;
+use super::atomic::{AtomicU32, AtomicU64};
+use super::bounds::{COLLISIONS_BEFORE_STRIPING, PURSE_STRIPES};
 
 // A word holds tokens in its low bits and a signed count of requests in the rest, so one operation does both.
 // Nothing else is published through it, so every ordering is relaxed.
@@ -22,19 +25,59 @@ const COUNT_FULL: i64 = 1 << 62;
 /// Leaves room for the tokens that threads give back after a sweep.
 const MAX_LENT: u64 = 1 << 32;
 
-const STRIPES: usize = if cfg!(loom) { 2 } else { 16 };
-/// Collisions between two refills that make a purse worth its two kilobytes of stripes.
-const CONTENDED: u32 = if cfg!(loom) { 0 } else { 16 };
+// Values of `refuses_until` that are long past.
+const UNKNOWN: u64 = 0;
+const NEVER_REFUSES: u64 = 1;
+
+/// In the order in which a check reads the fields.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Purse {
+    /// Of the limit that the rest holds under.
+    fingerprint: AtomicU64,
+    valid_until: AtomicU64,
+    /// Once threads have fought over `pocket`, each writes to a cache line of its own.
+    stripes: OnceBox<Stripes>,
+    pocket: Pocket,
+    refuses_until: AtomicU64,
+    retry_at: AtomicU64,
+    refused_at: AtomicU64,
+}
 
 #[derive(Debug, Default)]
-pub struct Purse {
+struct Pocket {
     word: AtomicU64,
-    valid_until: AtomicU64,
-    /// Of the limit that the tokens were granted under.
-    fingerprint: AtomicU64,
-    /// Once threads have fought over `word`, each spends from a cache line of its own.
-    stripes: OnceLock<Box<[CachePadded<AtomicU64>; STRIPES]>>,
+    refusals: AtomicU32,
     collisions: AtomicU32,
+}
+
+#[derive(Debug, Default)]
+struct Stripes {
+    pockets: [CachePadded<Pocket>; PURSE_STRIPES],
+    /// For reply headers, whose writers would otherwise fight over the wallet's lock.
+    remaining: AtomicU64,
+    until_full_ns: AtomicU64,
+}
+
+/// What a wallet puts in its purse.
+#[derive(Clone, Copy, Debug)]
+pub struct Loan {
+    pub fingerprint: u64,
+    pub tokens: u64,
+    pub valid_until: Moment,
+    pub outlook: Outlook,
+}
+
+/// What the wallet would say to a request for one token that the purse cannot pay for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    Unknown,
+    /// It would pay, or ask the region.
+    NeverRefuses,
+    Refuses {
+        until: Moment,
+        retry_at: Moment,
+    },
 }
 
 /// Where a payment came from, so that it can be put back.
@@ -46,6 +89,7 @@ pub struct Receipt<'a> {
 
 impl Receipt<'_> {
     /// Safe at any time: if the purse has been swept since, the next sweep finds a negative spend.
+    #[inline]
     pub fn undo(self) {
         self.word.fetch_sub(self.change, Relaxed);
     }
@@ -56,11 +100,25 @@ impl Receipt<'_> {
 pub struct Swept {
     pub tokens_left: u64,
     pub requests: i64,
+    pub refusals: u32,
 }
 
+/// Every spender reads a purse's terms, so an idle write would cost each of them a cache miss.
+fn publish(term: &AtomicU64, value: u64) {
+    if term.load(Relaxed) != value {
+        term.store(value, Relaxed);
+    }
+}
+
+// Each `thread` gives the caller's number, and is called only if the purse is striped.
 impl Purse {
-    /// Pays for one request, or for none if `is_peek`. `thread` is called only if the purse is striped.
-    #[inline]
+    #[inline(always)]
+    fn pocket(&self, thread: impl FnOnce() -> usize) -> &Pocket {
+        self.stripes.get().map_or(&self.pocket, |stripes| &stripes.pockets[thread() % PURSE_STRIPES])
+    }
+
+    /// Pays for one request, or for none if `is_peek`.
+    #[inline(always)]
     pub fn pay(
         &self,
         price: Price,
@@ -72,7 +130,7 @@ impl Purse {
         if self.fingerprint.load(Relaxed) != fingerprint || self.valid_until.load(Relaxed) <= now.0 {
             return None;
         }
-        let word = self.stripes.get().map_or(&self.word, |stripes| &stripes[thread() % STRIPES]);
+        let word = &self.pocket(thread).word;
         let change = if is_peek { 0 } else { ONE_REQUEST.wrapping_sub(price.spends) };
         let mut seen = word.load(Relaxed);
         while seen & TOKENS >= price.needs && (seen as i64) < COUNT_FULL {
@@ -85,97 +143,113 @@ impl Purse {
         None
     }
 
+    #[inline]
+    pub fn outlook(&self, fingerprint: u64, now: Moment) -> Outlook {
+        match self.refuses_until.load(Relaxed) {
+            _ if self.fingerprint.load(Relaxed) != fingerprint => Outlook::Unknown,
+            NEVER_REFUSES => Outlook::NeverRefuses,
+            until if until <= now.0 => Outlook::Unknown,
+            until => Outlook::Refuses { until: Moment(until), retry_at: Moment(self.retry_at.load(Relaxed)) },
+        }
+    }
+
+    #[inline]
+    pub fn count_refusal(&self, now: Moment, thread: impl FnOnce() -> usize) {
+        // The coarse clock moves seldom.
+        publish(&self.refused_at, now.0);
+        let refusals = &self.pocket(thread).refusals;
+        if refusals.load(Relaxed) != refusals.fetch_add(1, Relaxed) {
+            self.note_collision();
+        }
+    }
+
+    /// When the last refusal was counted.
+    pub fn refused_at(&self) -> Moment {
+        Moment(self.refused_at.load(Relaxed))
+    }
+
     /// Returns whether to try again here, rather than go to the wallet and have the purse striped.
     #[cold]
     fn note_collision(&self) -> bool {
-        self.stripes.get().is_some() || self.collisions.fetch_add(1, Relaxed) < CONTENDED
+        self.stripes.get().is_some()
+            || self.pocket.collisions.fetch_add(1, Relaxed) + 1 < COLLISIONS_BEFORE_STRIPING
     }
 
-    fn words(&self) -> impl Iterator<Item = &AtomicU64> {
-        let stripes =
-            self.stripes.get().into_iter().flat_map(|stripes| stripes.iter().map(|stripe| &**stripe));
-        stripes.chain([&self.word])
+    fn stripes(&self) -> &[CachePadded<Pocket>] {
+        self.stripes.get().map_or(&[], |stripes| &stripes.pockets)
+    }
+
+    fn pockets(&self) -> impl Iterator<Item = &Pocket> {
+        self.stripes().iter().map(|stripe| &**stripe).chain([&self.pocket])
     }
 
     /// What a sweep would find, give or take what other threads are doing.
     pub fn tokens_left(&self) -> u64 {
-        self.words().map(|word| word.load(Relaxed) & TOKENS).sum()
+        self.pockets().map(|pocket| pocket.word.load(Relaxed) & TOKENS).sum()
+    }
+
+    /// The bucket's tokens and the time until it is full, as of the last refill. Only a striped purse keeps them.
+    pub fn estimate(&self) -> Option<(u64, Duration)> {
+        let Stripes { remaining, until_full_ns, .. } = self.stripes.get()?;
+        Some((remaining.load(Relaxed), Duration::from_nanos(until_full_ns.load(Relaxed))))
     }
 
     /// Empties the purse. Only the holder of the wallet's lock may call it.
     pub fn sweep(&self) -> Swept {
-        let found = self.words().filter(|word| word.load(Relaxed) != 0).map(|word| word.swap(0, Relaxed));
-        found.fold(Swept::default(), |sum, word| Swept {
-            tokens_left: sum.tokens_left + (word & TOKENS),
-            requests: sum.requests + (word as i64 >> TOKEN_BITS),
+        self.pockets().fold(Swept::default(), |mut sum, Pocket { word, refusals, .. }| {
+            if word.load(Relaxed) != 0 {
+                let word = word.swap(0, Relaxed);
+                sum.tokens_left += word & TOKENS;
+                sum.requests += word as i64 >> TOKEN_BITS;
+            }
+            if refusals.load(Relaxed) != 0 {
+                sum.refusals = sum.refusals.saturating_add(refusals.swap(0, Relaxed));
+            }
+            sum
         })
     }
 
-    /// Puts in up to `tokens`, and returns how many. Only the holder of the wallet's lock may call it.
+    /// Returns how many of the tokens it took. Only the holder of the wallet's lock may call it.
     pub fn refill(
         &self,
-        tokens: u64,
-        valid_until: Moment,
-        fingerprint: u64,
+        Loan { fingerprint, tokens, valid_until, outlook }: Loan,
+        estimate: impl FnOnce() -> (u64, Duration),
         thread: impl FnOnce() -> usize,
     ) -> u64 {
-        let tokens = tokens.min(MAX_LENT);
-        if tokens == 0 {
-            return 0;
-        }
-        // Every spender reads these, so an idle write would cost each of them a cache miss.
-        for (term, value) in [(&self.fingerprint, fingerprint), (&self.valid_until, valid_until.0)] {
-            if term.load(Relaxed) != value {
-                term.store(value, Relaxed);
+        let refuses_until = match outlook {
+            Outlook::Unknown => UNKNOWN,
+            Outlook::NeverRefuses => NEVER_REFUSES,
+            Outlook::Refuses { until, retry_at } => {
+                publish(&self.retry_at, retry_at.0);
+                until.0.max(NEVER_REFUSES + 1)
             }
-        }
-        if self.collisions.load(Relaxed) > 0 && self.collisions.swap(0, Relaxed) >= CONTENDED {
-            self.stripes.get_or_init(Box::default);
-        }
-        let Some(stripes) = self.stripes.get() else {
-            self.word.fetch_add(tokens, Relaxed);
+        };
+        publish(&self.refuses_until, refuses_until);
+        publish(&self.fingerprint, fingerprint);
+        publish(&self.valid_until, valid_until.0);
+
+        let (tokens, collisions) = (tokens.min(MAX_LENT), &self.pocket.collisions);
+        let is_contended =
+            collisions.load(Relaxed) > 0 && collisions.swap(0, Relaxed) >= COLLISIONS_BEFORE_STRIPING;
+        let fresh = is_contended.then(|| self.stripes.get_or_init(Box::default));
+        let Some(stripes) = fresh.or(self.stripes.get()) else {
+            if tokens > 0 {
+                self.pocket.word.fetch_add(tokens, Relaxed);
+            }
             return tokens;
         };
+        let (remaining, until_full) = estimate();
+        stripes.remaining.store(remaining, Relaxed);
+        stripes.until_full_ns.store(until_full.as_nanos().try_into().unwrap_or(u64::MAX), Relaxed);
         // The caller ran out, so it gets half, and the rest is spread.
-        let each = tokens / (2 * STRIPES as u64);
-        let own = thread() % STRIPES;
-        for (index, stripe) in stripes.iter().enumerate() {
-            stripe.fetch_add(if index == own { tokens - each * (STRIPES as u64 - 1) } else { each }, Relaxed);
+        let each = tokens / (2 * PURSE_STRIPES as u64);
+        let (own, own_tokens) = (thread() % PURSE_STRIPES, tokens - each * (PURSE_STRIPES as u64 - 1));
+        for (index, pocket) in stripes.pockets.iter().enumerate() {
+            match if index == own { own_tokens } else { each } {
+                0 => {}
+                tokens => _ = pocket.word.fetch_add(tokens, Relaxed),
+            }
         }
         tokens
-    }
-}
-
-#[cfg(all(test, loom))]
-mod races {
-    use loom::sync::Arc;
-    use loom::thread;
-
-    use super::*;
-
-    /// Two spenders, one of which takes its payment back, against a wallet that sweeps and refills.
-    #[test]
-    fn no_token_is_made_or_lost() {
-        let mut model = loom::model::Builder::new();
-        model.preemption_bound = Some(3);
-        model.check(|| {
-            let purse = Arc::new(Purse::default());
-            purse.refill(5, Moment::NEVER, 7, || 0);
-            let spender = |index: usize, keeps: bool| {
-                let purse = purse.clone();
-                thread::spawn(move || match purse.pay(Price::new(3, false), false, 7, Moment(0), || index) {
-                    Some(_) if keeps => 1,
-                    Some(receipt) => (receipt.undo(), 0).1,
-                    None => 0,
-                })
-            };
-            let spenders = [spender(0, true), spender(1, false)];
-            let first = purse.sweep();
-            purse.refill(first.tokens_left, Moment::NEVER, 7, || 0);
-            let admitted: i64 = spenders.into_iter().map(|spender| spender.join().unwrap()).sum();
-            let last = purse.sweep();
-            assert_eq!(first.requests + last.requests, admitted);
-            assert_eq!(last.tokens_left, 5 - 3 * admitted as u64);
-        });
     }
 }

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use allot_lease::bounds::RENEW_EVERY;
 use allot_lease::{Moment, Wallet};
-use allot_rules::{BucketKey, KeySpace};
+use allot_rules::{BucketKey, KeySpace, same_bytes};
 use foldhash::fast::SeedableRandomState;
 use papaya::Equivalent;
 use parking_lot::Mutex;
@@ -23,12 +23,29 @@ pub struct Slot {
     pub state: Mutex<SlotState>,
 }
 
+impl Slot {
+    pub fn new(wallet: Wallet, fingerprint: u64) -> Self {
+        let state = SlotState {
+            wallet,
+            fingerprint,
+            lent: 0,
+            retry_at: None,
+            look_at: Moment::NEVER,
+            reported_in: (0, 0),
+            is_listed_idle: false,
+        };
+        Self { purse: Purse::default(), state: Mutex::new(state) }
+    }
+}
+
 #[derive(Debug)]
 pub struct SlotState {
     pub wallet: Wallet,
     pub fingerprint: u64,
     /// What the purse was last given.
     pub lent: u64,
+    /// Of a request for one token that the wallet has just refused, for the purse to repeat.
+    pub retry_at: Option<Moment>,
     /// When the driver will look at the wallet. [`Moment::NEVER`] if it has no reason to.
     pub look_at: Moment,
     /// The batch that last reported the wallet, and its position there.
@@ -68,6 +85,13 @@ pub struct KeyRef<'a> {
     pub values: &'a [u8],
 }
 
+impl KeyRef<'_> {
+    #[inline(always)]
+    pub fn is(&self, key: &BucketKey) -> bool {
+        self.space == key.space && same_bytes(self.values, &key.values)
+    }
+}
+
 impl<'a> From<&'a BucketKey> for KeyRef<'a> {
     fn from(key: &'a BucketKey) -> Self {
         Self { space: key.space, values: &key.values }
@@ -94,8 +118,6 @@ impl Hash for Key {
 impl Equivalent<Key> for KeyRef<'_> {
     #[inline]
     fn equivalent(&self, Key(key): &Key) -> bool {
-        self.space == key.space
-            && self.values.len() == key.values.len()
-            && (self.values.is_empty() || *self.values == *key.values)
+        self.is(key)
     }
 }

@@ -160,6 +160,7 @@ impl Driver {
             self.waiters.next_deadline(),
             owed_since.map(|since| since + self.patience(STALLED_AFTER)).filter(|at| *at > now),
             owed_since.map(|since| since + self.patience(SILENCE)).filter(|_| self.session.is_some()),
+            self.idle.next_deadline(),
             self.leave_by,
         ];
         deadlines.into_iter().flatten().fold(now + HEARTBEAT_EVERY, Moment::min)
@@ -248,7 +249,7 @@ impl Driver {
                 if state.wallet.next_look(now.at).is_none()
                     && !std::mem::replace(&mut state.is_listed_idle, true)
                 {
-                    self.idle.add(entry.key);
+                    self.idle.add(entry.key.clone(), now.at);
                 }
                 return false;
             }

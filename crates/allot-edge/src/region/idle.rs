@@ -1,49 +1,73 @@
 //! Wallets with nothing to report. They are kept for the balance they last heard, until that no longer matters.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use allot_lease::{Moment, Now};
 use allot_rules::BucketKey;
 
+use crate::bounds::ATTIC_SHELVES;
 use crate::engine::{Engine, KeyRef};
 
-/// Each wallet is looked at about this often, in seconds.
-const ROUND_SECONDS: f64 = 10.0;
-/// The most wallets looked at in one go, which keeps waiting requests from noticing.
-const MOST_AT_ONCE: usize = 2048;
+/// How often each wallet is looked at: in the table, and in the attic.
+const TABLE_ROUND: Duration = Duration::from_secs(2);
+const ATTIC_ROUND: Duration = Duration::from_secs(10);
+/// The most wallets of the table looked at in one go, and the pause after it, which keep waiting requests from noticing.
+const MOST_AT_ONCE: usize = 1024;
+const PAUSE: Duration = Duration::from_millis(4);
 
 #[derive(Default)]
 pub struct IdleWallets {
-    queue: VecDeque<BucketKey>,
+    queue: VecDeque<(Moment, BucketKey)>,
     swept_at: Moment,
+    is_behind: bool,
 }
 
 impl IdleWallets {
-    pub fn add(&mut self, key: &BucketKey) {
-        self.queue.push_back(key.clone());
+    pub fn add(&mut self, key: BucketKey, now: Moment) {
+        self.queue.push_back((now + TABLE_ROUND, key));
     }
 
-    /// Drops the wallets that a new one could replace, and the oldest of the others if there are too many.
+    /// The driver wakes for its heartbeat often enough, unless wallets are going idle by the thousand.
+    pub fn next_deadline(&self) -> Option<Moment> {
+        self.is_behind.then_some(self.swept_at + PAUSE)
+    }
+
+    /// Drops the wallets that a new one could replace and puts quiet ones to rest. If there are too many, resting
+    /// ones and the oldest of the others go.
     pub fn sweep(&mut self, engine: &Engine, now: Now) {
-        if self.queue.is_empty() || now.at.since(self.swept_at).as_millis() < 10 {
+        if now.at < self.swept_at + PAUSE {
             return;
         }
-        let table = engine.pin();
-        let mut excess = table.len().saturating_sub(engine.max_wallets);
-        let due = self.queue.len() as f64 * now.at.since(self.swept_at).as_secs_f64() / ROUND_SECONDS;
-        self.swept_at = now.at;
-        for _ in 0..(due.ceil() as usize).max(excess).min(MOST_AT_ONCE).min(self.queue.len()) {
-            let Some(key) = self.queue.pop_front() else { break };
+        let (table, attic) = (engine.pin(), &engine.attic);
+        let turn = |at: Moment| (at.0 / (ATTIC_ROUND.as_nanos() as u64 / ATTIC_SHELVES as u64)) as usize;
+        for turn in (turn(self.swept_at)..turn(now.at)).take(ATTIC_SHELVES).take_while(|_| attic.len() > 0) {
+            attic.sweep(turn, now.at, engine.wallets().saturating_sub(engine.max_wallets));
+        }
+        (self.swept_at, self.is_behind) = (now.at, true);
+        let mut excess = engine.wallets().saturating_sub(engine.max_wallets);
+        for _ in 0..MOST_AT_ONCE {
+            let Some((_, key)) = self.queue.pop_front_if(|(at, _)| *at <= now.at || excess > 0) else {
+                self.is_behind = false;
+                break;
+            };
             let Some(slot) = table.get(&KeyRef::from(&key)) else { continue };
-            let mut state = slot.state.lock();
+            let (mut state, remove) = (slot.state.lock(), || _ = table.remove(&KeyRef::from(&key)));
             if state.look_at != Moment::NEVER || state.wallet.awaits_answer() {
                 state.is_listed_idle = false;
             } else if excess > 0 || state.wallet.is_forgettable(now) {
-                table.remove(&KeyRef::from(&key));
+                remove();
                 excess = excess.saturating_sub(1);
             } else {
-                self.queue.push_back(key);
+                match state.wallet.rest(now) {
+                    Some((resting, until)) if now.at < until => attic.put(&key, resting, until, remove),
+                    Some(_) => remove(),
+                    None => self.add(key, now.at),
+                }
             }
+        }
+        if self.queue.len() < self.queue.capacity() / 4 {
+            self.queue.shrink_to(2 * self.queue.len());
         }
     }
 }

@@ -100,6 +100,11 @@ impl Demand {
         Duration::from_secs_f32((self.recent.seconds / self.recent.requests.max(1.0)).clamp(0.0, 1.0))
     }
 
+    /// The key has been seen only once or twice, as far as the estimates remember.
+    pub fn is_slight(&self) -> bool {
+        self.steady.requests + (self.requests as f32) < 2.5
+    }
+
     /// About three requests a second.
     pub fn is_busy(&self) -> bool {
         self.recent.requests >= 6.0

@@ -12,6 +12,7 @@
 mod demand;
 mod outage;
 mod renewal;
+mod resting;
 
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use allot_rules::Limit;
 use self::demand::Demand;
 use self::outage::Outage;
 pub use self::renewal::Sent;
+pub use self::resting::Resting;
 use crate::bounds::{BUSY_REPORT_WITHIN, PACE_EVERY, SHADOW_REPORT_WITHIN};
 use crate::budget::Budget;
 use crate::global::bounds::PULL_WITHIN;
@@ -295,10 +297,25 @@ impl Wallet {
                 return Ok(Source::Credit);
             }
         }
-        let is_known_dry = self.dry.is_some_and(|dry| now.at < dry.paced_until)
-            || (self.dry.is_some_and(|dry| now.at < dry.trusted_until)
-                && self.heard_wait(price.needs, now).is_some());
-        Err(if is_known_dry { Denial::Limit(self.retry_after(price.needs, now)) } else { Denial::MustAsk })
+        Err(self.known_wait(price.needs, now).map_or(Denial::MustAsk, Denial::Limit))
+    }
+
+    /// If the bucket is known to lack `tokens`, when a request for them can succeed.
+    fn known_wait(&mut self, tokens: u64, now: Now) -> Option<Duration> {
+        let dry = self.dry?;
+        let is_known = now.at < dry.paced_until
+            || (now.at < dry.trusted_until && self.heard_wait(tokens, now).is_some());
+        is_known.then(|| self.retry_after(tokens, now))
+    }
+
+    /// While a leader answers, the wallet refuses nothing after this time. `None` if it refuses nothing at all.
+    pub fn dry_until(&self) -> Option<Moment> {
+        self.dry.map(|dry| dry.trusted_until.max(dry.paced_until))
+    }
+
+    /// How long a request for one token is told to wait, if the wallet refuses those while a leader answers.
+    pub fn refuses_for(&mut self, now: Now) -> Option<Duration> {
+        (self.tokens == 0 && !self.has_credit).then(|| self.known_wait(1, now))?
     }
 
     /// Spends tokens that the ledger has yet to hear of.
@@ -340,15 +357,16 @@ impl Wallet {
         self.record(-requests, refund, now.at);
     }
 
-    /// Counts a request that this bucket refused. Only one bucket counts each, so demand is what the others admit.
+    /// Counts requests that this bucket refused. Only one bucket counts each, so demand is what the others admit.
     /// One that no refill `could_pass` is not demand at all.
-    pub fn record_refusal(&mut self, price: Price, could_pass: bool, now: Moment) {
-        self.tally.throttled = self.tally.throttled.saturating_add(1);
-        self.tally.tokens = self.tally.tokens.saturating_add_unsigned(price.needs);
+    pub fn record_refusals(&mut self, requests: u32, price: Price, could_pass: bool, now: Moment) {
+        let tokens = price.needs.saturating_mul(requests.into());
+        self.tally.throttled = self.tally.throttled.saturating_add(requests);
+        self.tally.tokens = self.tally.tokens.saturating_add_unsigned(tokens);
         if !could_pass {
             return;
         }
-        self.demand.count(1, price.needs as i64, now);
+        self.demand.count(requests.into(), tokens as i64, now);
         (self.refusing, self.refused_at) = (true, Some(now));
         self.is_low |= self.dry.is_some_and(|dry| now < dry.paced_until);
     }

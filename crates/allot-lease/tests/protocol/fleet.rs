@@ -145,7 +145,7 @@ impl Fleet {
             }
         };
         if !admitted {
-            self.wallets[edge].record_refusal(price, true, now.at);
+            self.wallets[edge].record_refusals(1, price, true, now.at);
         }
         admitted
     }

@@ -21,6 +21,7 @@ use program::{Entry, Layer, Program, Twin};
 use select::Dimensions;
 use tenants::{Listing, NO_TEMPLATE, Tenants};
 use text::mix;
+pub use text::same_bytes;
 
 use crate::dimension::Scratch;
 use crate::{KeySpace, Limit, Name, OnMissing, OverrideId, Period, RuleBook, VALUE_MISSING};
@@ -115,6 +116,7 @@ struct Subject<'m, 'a> {
 }
 
 impl<'a> Subject<'_, 'a> {
+    #[inline]
     fn new(dimensions: Dimensions<'a>) -> Self {
         Self { dimensions, listing: None }
     }

@@ -94,6 +94,12 @@ impl Known {
     }
 }
 
+/// `a == b`, without the call that costs more than comparing a short key.
+#[inline(always)]
+pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && if a.len() <= CHUNK { ends(a) == ends(b) } else { a == b }
+}
+
 /// The same in every process and release, but easy to collide on purpose.
 #[inline(always)]
 pub(super) fn mix(a: u64, b: u64) -> u64 {
