@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 
 use allot_net::{Address, Channel, Transport};
 use allot_raft::Group;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, Response};
 use parking_lot::Mutex;
@@ -24,6 +25,7 @@ const FORWARDED: &str = "allot-forwarded";
 pub struct Forwarding<S> {
     local: S,
     methods: &'static [&'static str],
+    max_bulk_bytes: Option<usize>,
     route: Arc<Route>,
 }
 
@@ -37,7 +39,45 @@ struct Route {
 impl<S> Forwarding<S> {
     /// Serves `local`, but its `methods` on the leader.
     pub fn new(local: S, methods: &'static [&'static str], group: Group, transport: Transport) -> Self {
-        Self { local, methods, route: Arc::new(Route { group, transport, channel: Mutex::new(None) }) }
+        Self {
+            local,
+            methods,
+            max_bulk_bytes: None,
+            route: Arc::new(Route { group, transport, channel: Mutex::new(None) }),
+        }
+    }
+
+    /// For leader methods whose requests may be so large that decoding one would hold up an async worker.
+    #[must_use]
+    pub fn with_bulk_requests(self, max_bytes: usize) -> Self {
+        Self { max_bulk_bytes: Some(max_bytes), ..self }
+    }
+}
+
+/// Reads the whole request, and then gives the call its first poll, which is the one that decodes, on a blocking
+/// thread. A worker that is busy for that long can leave the sockets unread, and cost the leader its seat.
+async fn call_in_bulk<S>(
+    local: S,
+    request: Request<Body>,
+    max_bytes: usize,
+) -> Result<Response<Body>, Infallible>
+where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send> + Send + 'static,
+{
+    let (head, body) = request.into_parts();
+    let whole = match axum::body::to_bytes(axum::body::Body::new(body), max_bytes).await {
+        Ok(whole) => whole,
+        Err(error) => {
+            let cause =
+                format!("cannot read the request, which may have up to {} MiB: {error}", max_bytes >> 20);
+            return Ok(Status::out_of_range(cause).into_http());
+        }
+    };
+    let request = Request::from_parts(head, Body::new(axum::body::Body::from(whole)));
+    let mut call = Box::pin(local.oneshot(request));
+    match allot_net::run_blocking(move || (call.as_mut().now_or_never(), call)).await {
+        (Some(response), _) => response,
+        (None, call) => call.await,
     }
 }
 
@@ -97,13 +137,16 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let Self { local, methods, route } = self.clone();
+        let Self { local, methods, max_bulk_bytes, route } = self.clone();
         let needs_leader =
             request.uri().path().rsplit('/').next().is_some_and(|name| methods.contains(&name));
         Box::pin(async move {
             let leader = if needs_leader { route.leader().await } else { Ok(None) };
             match leader {
-                Ok(None) => local.oneshot(request).await,
+                Ok(None) => match max_bulk_bytes.filter(|_| needs_leader) {
+                    Some(max_bytes) => call_in_bulk(local, request, max_bytes).await,
+                    None => local.oneshot(request).await,
+                },
                 Ok(Some(leader)) => {
                     Ok(route.forward(leader, request).await.unwrap_or_else(Status::into_http))
                 }

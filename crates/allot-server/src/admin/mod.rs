@@ -68,6 +68,7 @@ impl Admin {
         let (group, transport) = (self.home.group.clone(), self.home.transport.clone());
         let service = AdminServiceServer::from_arc(self).max_decoding_message_size(MAX_ADMIN_REQUEST_BYTES);
         Forwarding::new(service, service::LEADER_METHODS, group, transport)
+            .with_bulk_requests(MAX_ADMIN_REQUEST_BYTES)
     }
 
     fn replica(&self) -> Catalog {
