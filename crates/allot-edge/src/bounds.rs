@@ -69,6 +69,10 @@ pub const LEAVE_WITHIN: Duration = Duration::from_secs(1);
 /// How far the coarse clock can lag. Tokens this close to expiry are checked against the precise one.
 pub const COARSE_CLOCK_LAG: Duration = Duration::from_millis(10);
 
+/// Pages of rules that wait to be applied. They hold 100,000 tenants, so that grants, which arrive on the same stream,
+/// do not wait for the compiler.
+pub const MAX_QUEUED_RULE_PAGES: usize = 256;
+
 /// An edge logs what shadow versions would have throttled at most this often, and for this many of them.
 pub const LOG_SHADOW_EVERY: Duration = Duration::from_secs(10);
 pub const MAX_SHADOW_LOG_LINES: usize = 10;

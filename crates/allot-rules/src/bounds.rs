@@ -10,8 +10,11 @@ pub const MAX_ACTIVE_OVERRIDES: usize = 1_000;
 pub const MAX_CLOCK_SKEW_MS: u64 = 60_000;
 /// One part of a changeset in the log. Grants wait behind a part, so it is small.
 pub const MAX_PART_BYTES: usize = 128 << 10;
-/// One page of updates to an edge.
-pub const MAX_PAGE_BYTES: usize = 1 << 20;
+/// One page of updates to an edge, unless it holds one larger item. An async worker builds a page in one go, and
+/// grants share its stream, so it is small too.
+pub const MAX_PAGE_BYTES: usize = 64 << 10;
+/// One version as it is sent, so that no part or page passes 1 MiB.
+pub const MAX_VERSION_BYTES: usize = 500 << 10;
 /// Names of each kind in the list of those whose limit an override lowers.
 pub const MAX_NAMES_SHOWN: usize = 20;
 
@@ -22,7 +25,7 @@ pub const MAX_VALUE_BYTES: usize = 512;
 pub const MAX_DESCRIPTION_BYTES: usize = 1024;
 /// Dimensions in a rule's `per`, or in the key of an emergency override.
 pub const MAX_KEY_DIMENSIONS: usize = 8;
-/// All the text of one rule, template or tenant. Two versions of it must fit a page of updates.
+/// All the text of one rule, template or tenant.
 pub const MAX_ITEM_BYTES: usize = 256 << 10;
 /// Ten years, in either unit.
 pub const MAX_PERIOD_SECONDS: u32 = 3660 * 86_400;

@@ -39,7 +39,7 @@ pub fn start(engine: Arc<Engine>, mut config: Config, stop: watch::Receiver<bool
     let (phase, phases) = watch::channel(Phase::Starting);
     allot_net::spawn_detached(async move {
         let (to_driver, events) = mpsc::channel(crate::bounds::MAX_BATCHES_IN_FLIGHT);
-        let (to_rule_sync, rule_events) = mpsc::channel(2);
+        let (to_rule_sync, rule_events) = mpsc::channel(crate::bounds::MAX_QUEUED_RULE_PAGES);
         let driver = Driver::new(engine.clone());
         let rule_sync = RuleSync::start(engine.clone(), config.state_dir.clone(), phase.clone()).await;
         let identity = claim_identity(&config).await;

@@ -7,7 +7,7 @@ use super::{
     Action, Catalog, CatalogError, Change, Definition, History, Kind, Mutation, Record, State, Step, Subject,
     TenantEdit, Version, lowering, rule_id, size,
 };
-use crate::bounds::{MAX_DIMENSION_TYPES, MAX_PAGE_BYTES, MAX_RULES, MAX_TEMPLATES, MAX_TENANTS};
+use crate::bounds::{MAX_DIMENSION_TYPES, MAX_RULES, MAX_TEMPLATES, MAX_TENANTS, MAX_VERSION_BYTES};
 use crate::{Definitions, DimensionType, Name, RuleBook, Tenant};
 
 type Result<T = ()> = std::result::Result<T, CatalogError>;
@@ -292,8 +292,8 @@ impl<'a> Draft<'a> {
     /// Checks what a file cannot know by itself.
     fn checked(&self, definition: Definition) -> Result<Definition> {
         let subject = definition.subject();
-        if 2 * size::of_definition(&definition) > MAX_PAGE_BYTES {
-            let cause = format!("{subject} takes more than {} KiB; split it up", MAX_PAGE_BYTES / 2 / 1024);
+        if size::of_definition(&definition) > MAX_VERSION_BYTES {
+            let cause = format!("{subject} takes more than {} KiB; split it up", MAX_VERSION_BYTES >> 10);
             return Err(CatalogError::Invalid(cause));
         }
         if subject.kind == Kind::Rule

@@ -57,7 +57,7 @@ fn parts_from_two_leaders_never_mix() {
 #[test]
 fn an_edge_gets_pages_of_everything_and_then_only_what_changed() {
     let mut home = Home::with(PLANS);
-    home.write(tenants(15_000, "free")).unwrap();
+    home.write(tenants(1_000, "free")).unwrap();
     let pages: Vec<_> = home.catalog.updates_since(None).collect();
     assert_eq!(
         pages.iter().map(|it| (it.reset, it.cursor.is_some())).collect::<Vec<_>>(),
