@@ -220,6 +220,6 @@ impl FromStr for OverrideId {
 
 impl fmt::Display for OverrideId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{:016x}", self.0))
+        f.pad(&format!("{:012x}", self.0))
     }
 }
