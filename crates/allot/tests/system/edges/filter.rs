@@ -9,7 +9,7 @@ use allot_net::Task;
 use serde_json::{Value, json};
 
 use super::envoy::{Envoy, Setup};
-use super::http::{Client, Service, write_raw};
+use super::http::{Client, Service, read_status, write_raw};
 use crate::harness::{Deployment, Signal, assert_contains, eventually, run};
 
 const RULES: &str = "
@@ -210,10 +210,12 @@ async fn clients_that_leave_while_paused_spend_nothing() {
     envoy.wait_for_stat("allot.abandoned", 20);
     deployment.nodes[0].process.signal(Signal::CONT);
 
-    assert_eq!(
-        envoy.client.repeat(6, "GET /v1/users", &[("x-tenant", "a")]).await,
-        [200, 200, 200, 200, 200, 429]
-    );
+    // The region may yet grant what those clients asked for, and the bucket is empty until that is returned.
+    let status = || read_status(write_raw(&envoy.address, "GET /v1/users", b"x-tenant: a", b""));
+    for _ in 0..5 {
+        eventually("an admission", || (status() == 200).then_some(()));
+    }
+    assert_eq!(status(), 429);
     envoy.wait_for_stat("http.front.downstream_rq_active", 0);
     assert_eq!((service.requests(), envoy.stat("allot.panics")), (6, 0));
 }
