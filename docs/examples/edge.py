@@ -55,9 +55,7 @@ class Wallet:
 class Edge:
     """Decides requests for one service. It is not thread-safe, and it fails open."""
 
-    def __init__(
-        self, address: str, service: str, timeout_seconds: float = 0.25
-    ) -> None:
+    def __init__(self, address: str, service: str, timeout_seconds: float = 0.25) -> None:
         self._acquire = grpc.insecure_channel(address).unary_unary(
             "/allot.v1.LeaseService/Acquire",
             request_serializer=AcquireRequest.SerializeToString,
@@ -65,9 +63,7 @@ class Edge:
         )
         self._service = service
         self._timeout_seconds = timeout_seconds
-        self._wallets: OrderedDict[tuple[str, frozenset[tuple[str, str]]], Wallet] = (
-            OrderedDict()
-        )
+        self._wallets: OrderedDict[tuple[str, frozenset[tuple[str, str]]], Wallet] = OrderedDict()
         self._outage_until = -math.inf
         self.calls = 0
 
@@ -76,15 +72,11 @@ class Edge:
         wallet = self._wallet(api, dimensions)
         now = time.monotonic()
         if wallet.tokens == 0 or now >= wallet.expires_at:
-            if now >= wallet.refuse_until and not self._refill(
-                wallet, api, dimensions, now
-            ):
+            if now >= wallet.refuse_until and not self._refill(wallet, api, dimensions, now):
                 return Decision(allowed=True, outage=True)
             if wallet.tokens == 0:
                 wait = None if wallet.retry_at is None else wallet.retry_at - now
-                return Decision(
-                    allowed=False, rule=wallet.refusing_rule, retry_after_seconds=wait
-                )
+                return Decision(allowed=False, rule=wallet.refusing_rule, retry_after_seconds=wait)
         wallet.tokens -= 1
         return Decision(allowed=True)
 
@@ -96,18 +88,14 @@ class Edge:
             self._wallets.popitem(last=False)
         return wallet
 
-    def _refill(
-        self, wallet: Wallet, api: str, dimensions: Mapping[str, str], now: float
-    ) -> bool:
+    def _refill(self, wallet: Wallet, api: str, dimensions: Mapping[str, str], now: float) -> bool:
         """Asks the region for tokens, and returns whether it answered."""
         if now < self._outage_until:
             return False
         # Tokens that expire unused are lost, so ask for many only while they go quickly.
         is_busy = wallet.tokens == 0 and now - wallet.granted_at < BUSY_SECONDS
         wanted = min(max(2 * wallet.granted, 1), MAX_GRANT) if is_busy else 1
-        request = AcquireRequest(
-            service=self._service, api=api, dimensions=dimensions, tokens=wanted
-        )
+        request = AcquireRequest(service=self._service, api=api, dimensions=dimensions, tokens=wanted)
         self.calls += 1
         try:
             grant = self._acquire(request, timeout=self._timeout_seconds)
@@ -121,31 +109,21 @@ class Edge:
         wallet.expires_at = now + grant.valid_for_ms / 1000
         if grant.granted == 0:
             answered_at = time.monotonic()
-            wait = (
-                grant.retry_after_ms / 1000
-                if grant.HasField("retry_after_ms")
-                else None
-            )
+            wait = grant.retry_after_ms / 1000 if grant.HasField("retry_after_ms") else None
             wallet.refusing_rule = grant.rule
             wallet.retry_at = None if wait is None else answered_at + wait
-            wallet.refuse_until = answered_at + min(
-                wait or REFUSAL_SECONDS, REFUSAL_SECONDS
-            )
+            wallet.refuse_until = answered_at + min(wait or REFUSAL_SECONDS, REFUSAL_SECONDS)
         return True
 
 
 def main() -> None:
     """Offers requests as fast as it can, and prints what became of them."""
     parser = argparse.ArgumentParser(description=main.__doc__)
-    parser.add_argument(
-        "--addr", default="127.0.0.1:7400", help="the gRPC host:port of any node"
-    )
+    parser.add_argument("--addr", default="127.0.0.1:7400", help="the gRPC host:port of any node")
     parser.add_argument("--service", required=True)
     parser.add_argument("--api", default="")
     parser.add_argument("--requests", type=int, default=200)
-    parser.add_argument(
-        "--timeout", type=float, default=0.25, help="seconds to wait for the region"
-    )
+    parser.add_argument("--timeout", type=float, default=0.25, help="seconds to wait for the region")
     parser.add_argument("dimensions", nargs="*", metavar="KEY=VALUE")
     args = parser.parse_args()
     if not all("=" in pair for pair in args.dimensions):
@@ -156,9 +134,7 @@ def main() -> None:
     decisions = [edge.check(args.api, dimensions) for _ in range(args.requests)]
     summary = {
         "admitted": sum(decision.allowed for decision in decisions),
-        "refused_by": sorted(
-            {decision.rule for decision in decisions if not decision.allowed}
-        ),
+        "refused_by": sorted({decision.rule for decision in decisions if not decision.allowed}),
         "outage": sum(decision.outage for decision in decisions),
         "calls": edge.calls,
     }
