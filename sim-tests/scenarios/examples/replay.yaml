@@ -1,6 +1,10 @@
 description: Requests replayed from a CSV file, in which one user tries seven logins against a limit of five.
 duration: 5s
-rules: ../../../cluster/rules/directory.yaml
+rules:
+  rules:
+    - {name: login, service: auth, api: POST /login, per: [user], limit: 5/15m}
+  dimensions:
+    user: {fold_case: true}
 traffic:
   - replay: logins.csv
 expect:

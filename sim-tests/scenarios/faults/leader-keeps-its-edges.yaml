@@ -1,4 +1,4 @@
-description: The leader loses its followers but not its edges, and must stop granting before its successor starts.
+description: The leader loses its followers but keeps most of its edges, and must stop granting before its successor starts.
 duration: 25s
 topology: {edges: 4}
 rules: ../mixed-rules.yaml
@@ -8,4 +8,4 @@ traffic:
   - {service: login, rate: 200/s}
   - {service: quota, rate: 100/s}
 timeline:
-  - {at: 6s, for: 8s, partition: {between: leader, and: followers}}
+  - {at: 6s, for: 8s, partition: {between: leader, and: [followers, edge-1]}}

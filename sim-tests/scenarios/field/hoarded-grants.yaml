@@ -7,3 +7,7 @@ traffic:
   - {service: api, rate: 900/s, until: 4s}
   - {service: api, count: 5000, from: 64s}
   - {service: api, rate: 3000/s, from: 64s}
+targets:
+  cold_key_wait:
+    at_most: 10ms
+    because: 5,000 requests arrive in one instant, and the last of them wait for tokens to be recalled

@@ -2,7 +2,7 @@ description: An edge that starts during an election is served as soon as there i
 duration: 12s
 topology: {edges: 1}
 rules:
-  rules: [{name: limit, service: api, limit: 100/s, on_outage: closed}]
+  rules: [{name: limit, service: api, limit: 100/s}]
 traffic:
   - {service: api, rate: 50/s}
 timeline:

@@ -10,3 +10,7 @@ expect:
   - {until: 14990ms, admitted: 5000}
   - {from: 14990ms, admitted: 5000}
   - {rule: monthly, used: 5000}
+targets:
+  waited:
+    at_most: 50%
+    because: edges hold 0.1% of what remains of a quota, which here is less than a token each

@@ -65,6 +65,12 @@ pub fn scenario(seed: u64) -> String {
         _ = writeln!(text, "    - {{name: cap, service: api, on_outage: {on_outage}, limit: {cap}/s}}");
     }
 
+    if limit.ends_with("/hour") || limit.ends_with("/day") {
+        let excuse =
+            "{at_most: 100%, because: a small limit with a long period stays exact by asking each time}";
+        _ = writeln!(text, "targets:\n  waited: {excuse}\n  waited_near_limit: {excuse}");
+    }
+
     text += "traffic:\n";
     for tenant in 1..=dice.between(1, 2) {
         let load = dice.pick(&[20, 50, 80, 150, 300]);

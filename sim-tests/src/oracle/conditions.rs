@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::timeline::{REBALANCING, touching};
 use super::{Algorithm, Bucket, Hit, Limit, Oracle, Ruling};
-use crate::history::overlap;
+use crate::history::{Effect, overlap};
 use crate::scenario::{Micros, SECOND, seconds};
 use crate::traffic::is_steady;
 
@@ -17,6 +17,8 @@ const LOAD_SPAN: Micros = 20 * SECOND;
 const NEAR_LIMIT: Range<f64> = 0.95..1.10;
 /// The smallest share that is promised to cause no false blocks.
 const AMPLE_SHARE: f64 = 100.0;
+/// A region cannot tell a dead edge from one that is cut off, so a `closed` rule keeps its share this long.
+const CLOSED_SHARE_KEPT: Micros = 35 * SECOND;
 
 /// The least rate of a global limit for which false blocks and shortfall are promised.
 const AMPLE_GLOBAL_RATE: f64 = 1_000.0;
@@ -44,6 +46,10 @@ pub(super) struct Condition {
     pub binding: usize,
     /// Some bucket's load is between 95% and 110%.
     pub near_limit: bool,
+    /// Some bucket's period is over a minute.
+    pub long_period: bool,
+    /// Some bucket can afford to forget nothing in a failover: it is `closed`, or 1% of it is under a token.
+    pub strict: bool,
     /// The edge can estimate its demand for each bucket.
     pub warm: bool,
     /// In a fault, each bucket is `open`, its demand is steady, and the edge has an ample share of it.
@@ -106,6 +112,8 @@ impl Oracle<'_> {
             pressure: Pressure::Calm,
             binding: usize::MAX,
             near_limit: false,
+            long_period: false,
+            strict: false,
             warm: true,
             sheltered: true,
             moving: false,
@@ -131,12 +139,19 @@ impl Oracle<'_> {
 
     fn note_changes(&self, bucket: &Bucket, conditions: &mut [Condition]) {
         let memory = bucket.limits.iter().flatten().map(Limit::memory).max().unwrap_or(0);
+        let lost_edges = self.history.faults.iter().filter(|fault| fault.effect == Effect::EdgeLost);
+        let shares_kept: Vec<_> =
+            lost_edges.map(|fault| fault.from..fault.from + CLOSED_SHARE_KEPT).collect();
         for hit in &bucket.hits {
             let (decision, condition) = (self.decision(hit), &mut conditions[hit.decision as usize]);
+            let limit = self.limit(bucket, hit);
             let past = decision.arrived.saturating_sub(memory)..decision.answered + 1;
             let changed = self.changes_of(bucket).any(|change| overlap(change, &past));
             let faults = touching(&self.timeline.disturbances, &past);
-            condition.settled &= !changed && faults.is_empty();
+            let lacks_a_share = limit.closed && shares_kept.iter().any(|kept| overlap(kept, &past));
+            condition.settled &= !changed && !lacks_a_share && faults.is_empty();
+            condition.long_period |= limit.has_long_period();
+            condition.strict |= limit.closed || limit.allowance() < 100.0;
             let in_first_fault = matches!(faults, [fault] if fault.contains(&decision.arrived));
             condition.sheltered &= !changed && in_first_fault;
         }

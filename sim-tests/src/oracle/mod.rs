@@ -21,7 +21,7 @@ mod tests;
 mod timeline;
 mod waits;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 
@@ -109,10 +109,20 @@ impl<'a> Oracle<'a> {
         self.rulings.iter().filter(|ruling| matches!(ruling, Ruling::Admitted | Ruling::Adjustment)).count()
     }
 
-    /// The streams whose requests match no enforced rule, which is usually a misspelling.
-    pub fn unlimited_streams(&self) -> Vec<usize> {
-        let is_limited = |stream: &usize| self.buckets.iter().any(|bucket| bucket.streams.contains(stream));
-        (0..self.scenario.traffic.len()).filter(|stream| !is_limited(stream)).collect()
+    /// By service and API: how many requests matched no enforced limit, which is usually a misspelling.
+    pub fn unlimited(&self) -> BTreeMap<(&str, &str), usize> {
+        let mut is_limited = vec![false; self.calls.len()];
+        for hit in self.buckets.iter().flat_map(|bucket| &bucket.hits) {
+            is_limited[self.decision(hit).call as usize] = true;
+        }
+        let mut counts = BTreeMap::new();
+        for (decision, ruling) in self.history.decisions.iter().zip(&self.rulings) {
+            let call = &self.calls[decision.call as usize];
+            if !is_limited[decision.call as usize] && *ruling != Ruling::Impossible {
+                *counts.entry((call.service.as_str(), call.api.as_str())).or_default() += 1;
+            }
+        }
+        counts
     }
 
     /// By epoch, then by call.

@@ -12,7 +12,6 @@ use crate::promise::{Measure, Promise};
 use crate::scenario::{Micros, SECOND, seconds};
 
 const WINDOW: Micros = 10 * SECOND;
-const LONG_PERIOD: Micros = 60 * SECOND;
 /// Overshoot within its target may recur in every window, so over a long stretch it adds up to this.
 const RECURRING_OVERSHOOT: f64 = 1.05;
 
@@ -73,7 +72,7 @@ impl Oracle<'_> {
             for Tally { span, admitted, allowance, limit } in self.tallies(&fleet, &ceiling) {
                 let promise = match self.timeline.is_healthy(&span) {
                     false => Promise::OvershootUnderFaults,
-                    true if limit.period.nominal() > LONG_PERIOD => Promise::OvershootLongPeriod,
+                    true if limit.has_long_period() => Promise::OvershootLongPeriod,
                     true => Promise::Overshoot,
                 };
                 note(promise, admitted, allowance, allowance, &span);

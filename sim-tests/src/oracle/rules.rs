@@ -40,6 +40,10 @@ impl Limit {
         }
     }
 
+    pub fn has_long_period(&self) -> bool {
+        self.period.nominal() > 60 * SECOND
+    }
+
     pub fn is_plain_per_second(&self) -> bool {
         self.algorithm == Algorithm::TokenBucket
             && self.period == Period::Fixed(SECOND)

@@ -181,6 +181,17 @@ fn only_an_ample_share_is_promised_no_false_blocks_in_an_outage() {
 }
 
 #[test]
+fn only_a_closed_rule_may_keep_a_dead_edge_s_share() {
+    let spoiled = |limit| {
+        let mut run = Run::of(limit, "rate: 300/s", "timeline: [{at: 1s, for: 1s, kill: edge-1}]");
+        run.history.faults[0].effect = Effect::EdgeLost;
+        run.spoil(1, 30, 4, refuse).failures()
+    };
+    assert_eq!(spoiled("100/s"), [Promise::Shortfall]);
+    assert_eq!(spoiled("100/s, on_outage: closed"), []);
+}
+
+#[test]
 fn outages_need_a_cause_and_must_end_in_time() {
     let spoiled =
         |until, rest| Run::of("1000/s", "rate: 50/s", rest).spoil(10, until, 1, admit_in_outage).failures();

@@ -1,6 +1,6 @@
 //! How often and how long callers waited, and the deadlines that the region has to meet.
 
-use super::conditions::Conditions;
+use super::conditions::{Condition, Conditions};
 use super::{Oracle, Ruling};
 use crate::history::{Decided, Effect, Injected, overlap};
 use crate::promise::{Measure, Promise};
@@ -11,7 +11,8 @@ pub(super) fn p99_wait<'a>(decisions: impl Iterator<Item = &'a Decided>) -> Opti
     let mut waits: Vec<Micros> =
         decisions.filter(|it| !it.frozen).map(|it| it.answered - it.arrived).collect();
     let count = waits.len();
-    let rank = (count * 99).div_ceil(100).checked_sub(1)?;
+    // Like every tolerance, it is 1% or one request, whichever is larger.
+    let rank = count.checked_sub(1)?.saturating_sub((count / 100).max(1));
     Some((*waits.select_nth_unstable(rank).1, count))
 }
 
@@ -28,13 +29,19 @@ impl Oracle<'_> {
 
         let decisions = &self.history.decisions;
         let is_healthy = |it: &Decided| self.timeline.is_healthy(&(it.arrived..it.answered + 1));
-        for promise in [Promise::AddedWait, Promise::ColdKeyWait, Promise::OutageWait] {
-            let covered =
-                decisions.iter().zip(&conditions.of).filter(|(decision, condition)| match promise {
-                    Promise::AddedWait => condition.warm && is_healthy(decision),
-                    Promise::ColdKeyWait => !condition.warm && is_healthy(decision),
-                    _ => !is_healthy(decision),
-                });
+        for promise in [Promise::AddedWait, Promise::ColdKeyWait, Promise::CommittedWait, Promise::OutageWait]
+        {
+            let covered = decisions.iter().zip(&conditions.of).filter(|(decision, condition)| {
+                promise
+                    == match condition {
+                        _ if !is_healthy(decision) => Promise::OutageWait,
+                        Condition { long_period: true, .. } | Condition { warm: false, strict: true, .. } => {
+                            Promise::CommittedWait
+                        }
+                        Condition { warm: true, .. } => Promise::AddedWait,
+                        Condition { warm: false, .. } => Promise::ColdKeyWait,
+                    }
+            });
             let p99 = p99_wait(covered.map(|(decision, _)| decision));
             measures.extend(
                 p99.map(|(wait, count)| Measure::time(promise, wait, format!("of {count} decisions"))),

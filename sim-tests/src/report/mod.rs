@@ -13,6 +13,8 @@ use crate::promise::Promise;
 use crate::scenario::{Change, Micros, Scenario};
 use crate::verdict::{self, Verdict};
 
+const MAX_WARNINGS: usize = 10;
+
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Counts {
     pub offered: usize,
@@ -82,11 +84,9 @@ impl Report {
             outage: decisions.iter().filter(|decision| decision.outage).count(),
             unanswered: history.unanswered.len(),
         };
-        let unlimited = |stream: usize| {
-            format!(
-                "traffic entry {} matches no enforced limit; check its service, API and dimensions",
-                stream + 1
-            )
+        let unlimited = |((service, api), count): ((&str, &str), usize)| {
+            let api = if api.is_empty() { String::new() } else { format!(" and API {api:?}") };
+            format!("{count} requests with service {service:?}{api} matched no enforced limit")
         };
         let changes = history.changes.iter().map(|changed| ChangeMark {
             at: changed.issued,
@@ -110,7 +110,7 @@ impl Report {
             edges: scenario.topology.edges * scenario.topology.regions,
             requests,
             log_entries: history.log_entries,
-            warnings: oracle.unlimited_streams().into_iter().map(unlimited).collect(),
+            warnings: oracle.unlimited().into_iter().take(MAX_WARNINGS).map(unlimited).collect(),
             faults: history.faults.clone(),
             changes: changes.collect(),
             series: oracle.series(&failed),

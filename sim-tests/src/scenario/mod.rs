@@ -187,7 +187,10 @@ fn yaml_options() -> serde_saphyr::Options {
 }
 
 pub(crate) fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_saphyr::from_str_with_options(text, yaml_options()).map_err(|error| anyhow!("{error}"))
+    serde_saphyr::from_str_with_options(text, yaml_options()).map_err(|error| {
+        let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        anyhow!("{}", message.trim_start_matches("error: "))
+    })
 }
 
 pub(crate) fn read_text(path: &Path, max_bytes: u64) -> Result<String> {

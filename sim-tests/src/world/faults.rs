@@ -46,10 +46,9 @@ impl Active {
         match self.fault {
             Fault::PowerOff if sends || receives => link.loss = 1.0,
             Fault::Isolate if sends != receives => link.loss = 1.0,
-            Fault::Partition { one_way, .. } => {
-                if sends && self.others.contains(&to) || !one_way && receives && self.others.contains(&from) {
-                    link.loss = 1.0;
-                }
+            Fault::Partition { .. } if sends && self.others.contains(&to) => link.loss = 1.0,
+            Fault::Partition { one_way: false, .. } if receives && self.others.contains(&from) => {
+                link.loss = 1.0
             }
             Fault::Lose(part) if sends || receives => link.loss += (1.0 - link.loss) * part,
             Fault::Delay(by) if sends || receives => link.latency += Duration::from_micros(by),

@@ -39,6 +39,12 @@ fn values_from_a_scenario_stay_text() {
 }
 
 #[test]
+fn traffic_that_no_rule_matches_gets_a_warning() {
+    let (_, out, ..) = run(&SCENARIO.replace("[{service: api", "[{service: API"));
+    assert!(out.contains("warning: 12 requests with service \"API\" matched no enforced limit"), "{out}");
+}
+
+#[test]
 fn a_rule_that_the_region_refuses_is_an_error_and_not_a_verdict() {
     let (code, _, errors, _) =
         run(&format!("{SCENARIO}timeline: [{{at: 0s, override: {{rule: limt, disable: true, ttl: 1s}}}}]"));

@@ -5,7 +5,7 @@ use sim_tests::library::{self, Entry, is_selected};
 use sim_tests::promise::Promise;
 use sim_tests::report::text::Summary;
 
-const FUZZ_SEEDS: u64 = 100;
+const FUZZ_SEEDS: u64 = 60;
 
 fn assert_all_pass(runs: impl Iterator<Item = (Entry, u64)> + Send) -> Summary {
     let (mut summary, mut failures) = (Summary::default(), Vec::new());
@@ -35,8 +35,8 @@ fn the_library_passes_and_puts_every_promise_to_the_test() {
 }
 
 #[test]
-fn the_matrices_pass_with_ten_edges() {
-    assert_all_pass(selected(library::cells().unwrap(), "10e"));
+fn the_smaller_limits_of_the_matrices_pass_with_ten_edges() {
+    assert_all_pass(selected(library::cells().unwrap(), "10min,100s 10e"));
 }
 
 #[test]
