@@ -1,28 +1,16 @@
-//! Who gets a bucket's tokens: waiting requests first, then edges in proportion to their demand.
+//! Dividing among edges, in proportion to their demand, what waiting requests have left of a bucket.
 
 use std::time::Duration;
 
-use allot_rules::Algorithm;
-
-use super::Sessions;
 use super::bucket::Bucket;
 use super::holding::Holding;
 use super::shares::share_for;
 use crate::bounds::{
-    BUSY_PER_SECOND, BUSY_REPORT_WITHIN, DEBT_WITHIN, DRY_FOR, DRY_RECALL_AFTER, GRANT_TTL, LARGE_QUOTA,
-    PACE_EVERY, PACE_GRACE, RECALL_PAUSE, RECALL_WITHIN, RENEW_EVERY, SHADOW_REPORT_WITHIN,
+    BUSY_PER_SECOND, BUSY_REPORT_WITHIN, DEBT_WITHIN, GRANT_TTL, LARGE_QUOTA, PACE_EVERY, PACE_GRACE,
+    RECALL_WITHIN, RENEW_EVERY, SHADOW_REPORT_WITHIN,
 };
 use crate::message::{Answer, Report};
 use crate::units::{EdgeId, Micro, Moment, Now};
-
-/// Whether a bucket can meet a need.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Supply {
-    InPool,
-    AfterRecall,
-    /// Not for this long, if nothing more is spent.
-    Lacking(Duration),
-}
 
 /// The fleet's demand on a bucket, as one edge figures in it.
 struct Standing {
@@ -34,133 +22,6 @@ struct Standing {
 }
 
 impl Bucket {
-    /// A short fixed window that is overloaded will run dry again, however full it starts.
-    fn dries_every_window(&self) -> bool {
-        self.balance.limit.algorithm == Algorithm::FixedWindow
-            && !self.whole_budget().is_exact()
-            && self.live.bursts.is_overloaded()
-    }
-
-    /// Pacing refuses some requests while tokens wait at other edges. A token bucket keeps those for later, but a
-    /// window loses them when it ends, so it is paced only when there is demand to spare.
-    fn is_paced(&self, now: Moment) -> bool {
-        self.is_dry(now) && (!self.whole_budget().has_windows() || self.live.bursts.is_overloaded())
-    }
-
-    fn has_recovered(&self) -> bool {
-        let budget = self.budget();
-        let room = budget.capacity + budget.stretch();
-        self.pool()
-            >= room.min(budget.refill_in(RENEW_EVERY).max(Micro::tokens(4))).scale(2, 3).max(Micro::tokens(2))
-    }
-
-    pub(super) fn is_dry(&self, now: Moment) -> bool {
-        now < self.balance.dry_until && (self.dries_every_window() || !self.has_recovered())
-    }
-
-    fn time_until_pool_has(&self, tokens: u64) -> Duration {
-        self.pool_meter().time_until(&self.budget(), Micro::tokens(tokens)).unwrap_or(RENEW_EVERY)
-    }
-
-    pub(super) fn mark_dry(&mut self, now: Moment) {
-        let lasts = if self.dries_every_window() {
-            Duration::from_secs(self.balance.limit.period.nominal_seconds())
-        } else {
-            DRY_FOR
-        };
-        if !self.whole_budget().has_windows() {
-            self.live.bursts.note_dry(now);
-        }
-        self.balance.dry_until = now + self.time_until_pool_has(1) + lasts;
-    }
-
-    /// The pool, with the debt that `edge` may run up against tokens stranded at the others.
-    pub(super) fn within_reach(&self, edge: Option<EdgeId>, now: Moment) -> u64 {
-        if self.live.half_full_at.is_none_or(|at| now.since(at) > DEBT_WITHIN) {
-            return self.pool().whole();
-        }
-        let own = edge.and_then(|edge| self.position(edge).ok()).map_or(0, |at| self.holdings[at].held);
-        (self.pool() + self.budget().debt().min(Micro::tokens(self.live.held - own))).whole()
-    }
-
-    /// On a dry bucket a recall would only delay the refusal. But the rare token of a slow one is worth looking for.
-    fn grants_are_spent_at_once(&self, now: Moment) -> bool {
-        self.is_paced(now) && self.budget().rate() >= 1.0
-    }
-
-    fn may_recall(
-        holding: &Holding,
-        asker: Option<EdgeId>,
-        dry: bool,
-        now: Moment,
-        sessions: &Sessions,
-    ) -> bool {
-        holding.held > 0
-            && Some(holding.edge) != asker
-            && sessions.is_current(holding)
-            && match holding.live.recalled_at {
-                Some(at) => now.since(at) < RECALL_WITHIN,
-                None => !dry || now.since(holding.reported_at) >= DRY_RECALL_AFTER,
-            }
-    }
-
-    pub(super) fn supply(
-        &self,
-        asker: Option<EdgeId>,
-        tokens: u64,
-        now: Moment,
-        sessions: &Sessions,
-    ) -> Supply {
-        if self.within_reach(asker, now) >= tokens {
-            return Supply::InPool;
-        }
-        let dry = self.grants_are_spent_at_once(now);
-        let recallable =
-            self.holdings.iter().filter(|holding| Self::may_recall(holding, asker, dry, now, sessions));
-        if self.pool() + Micro::tokens(recallable.map(|holding| holding.held).sum()) >= Micro::tokens(tokens)
-        {
-            Supply::AfterRecall
-        } else {
-            Supply::Lacking(self.time_until_pool_has(tokens))
-        }
-    }
-
-    /// Names the edges to ask for their tokens, each once.
-    pub(super) fn recall(
-        &mut self,
-        asker: Option<EdgeId>,
-        now: Moment,
-        sessions: &Sessions,
-        mut ask: impl FnMut(EdgeId),
-    ) {
-        let dry = self.grants_are_spent_at_once(now);
-        for holding in &mut self.holdings {
-            if holding.live.recalled_at.is_none() && Self::may_recall(holding, asker, dry, now, sessions) {
-                holding.live.recalled_at = Some(now);
-                self.live.grants_resume_at = now + RECALL_PAUSE;
-                ask(holding.edge);
-            }
-        }
-    }
-
-    /// Watches for bursts that outrun renewals.
-    pub(super) fn note_ask(&mut self, edge: Option<EdgeId>, now: Moment) {
-        let holding = edge.and_then(|edge| self.position(edge).ok()).map(|position| &self.holdings[position]);
-        if holding
-            .is_some_and(|holding| !holding.live.interval.is_zero() && holding.live.interval < RECALL_WITHIN)
-        {
-            self.live.bursts.note_ran_out(now);
-        }
-    }
-
-    /// Spends tokens for a waiting request.
-    pub(super) fn charge(&mut self, edge: Option<EdgeId>, tokens: u64) {
-        self.balance.meter.spend(Micro::tokens(tokens));
-        if let Some(position) = edge.and_then(|edge| self.position(edge).ok()) {
-            self.holdings[position].charge(tokens);
-        }
-    }
-
     fn standing(&self, report: &Report, now: Moment) -> Standing {
         let active = |holding: &&Holding| {
             holding.live.demand > 0.0 && now.since(holding.reported_at) < RENEW_EVERY * 2

@@ -10,12 +10,14 @@
 mod bucket;
 mod bursts;
 mod clock;
+mod dryness;
 mod granting;
 mod holding;
 mod portion;
 mod pulse;
 mod shares;
 mod sharing;
+mod supply;
 mod working;
 
 use std::time::Duration;
@@ -29,9 +31,9 @@ use smallvec::SmallVec;
 use self::bucket::Unsettled;
 pub use self::bucket::{Bucket, BucketView, Difference, HoldingView};
 pub use self::clock::LedgerClock;
-use self::granting::Supply;
 use self::holding::{Holding, SessionNumber};
 use self::sharing::{Sharing, Traffic};
+use self::supply::Supply;
 pub use self::working::{Change, Committed, State};
 use self::working::{Place, WorkingSet};
 use crate::bounds::{ALLOWANCE_SPAN, ESCROW_PERCENT, RECALL_WITHIN};

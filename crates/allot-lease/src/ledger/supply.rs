@@ -1,0 +1,107 @@
+//! Meeting a waiting request: from the pool, on debt, or with tokens recalled from other edges.
+
+use std::time::Duration;
+
+use super::Sessions;
+use super::bucket::Bucket;
+use super::holding::Holding;
+use crate::bounds::{DEBT_WITHIN, DRY_RECALL_AFTER, RECALL_PAUSE, RECALL_WITHIN};
+use crate::units::{EdgeId, Micro, Moment};
+
+/// Whether a bucket can meet a need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Supply {
+    InPool,
+    AfterRecall,
+    /// Not for this long, if nothing more is spent.
+    Lacking(Duration),
+}
+
+impl Bucket {
+    /// The pool, with the debt that `edge` may run up against tokens stranded at the others.
+    pub(super) fn within_reach(&self, edge: Option<EdgeId>, now: Moment) -> u64 {
+        if self.live.half_full_at.is_none_or(|at| now.since(at) > DEBT_WITHIN) {
+            return self.pool().whole();
+        }
+        let own = edge.and_then(|edge| self.position(edge).ok()).map_or(0, |at| self.holdings[at].held);
+        (self.pool() + self.budget().debt().min(Micro::tokens(self.live.held - own))).whole()
+    }
+
+    /// On a dry bucket a recall would only delay the refusal. But the rare token of a slow one is worth looking for.
+    fn grants_are_spent_at_once(&self, now: Moment) -> bool {
+        self.is_paced(now) && self.budget().rate() >= 1.0
+    }
+
+    fn may_recall(
+        holding: &Holding,
+        asker: Option<EdgeId>,
+        dry: bool,
+        now: Moment,
+        sessions: &Sessions,
+    ) -> bool {
+        holding.held > 0
+            && Some(holding.edge) != asker
+            && sessions.is_current(holding)
+            && match holding.live.recalled_at {
+                Some(at) => now.since(at) < RECALL_WITHIN,
+                None => !dry || now.since(holding.reported_at) >= DRY_RECALL_AFTER,
+            }
+    }
+
+    pub(super) fn supply(
+        &self,
+        asker: Option<EdgeId>,
+        tokens: u64,
+        now: Moment,
+        sessions: &Sessions,
+    ) -> Supply {
+        if self.within_reach(asker, now) >= tokens {
+            return Supply::InPool;
+        }
+        let dry = self.grants_are_spent_at_once(now);
+        let recallable =
+            self.holdings.iter().filter(|holding| Self::may_recall(holding, asker, dry, now, sessions));
+        if self.pool() + Micro::tokens(recallable.map(|holding| holding.held).sum()) >= Micro::tokens(tokens)
+        {
+            Supply::AfterRecall
+        } else {
+            Supply::Lacking(self.time_until_pool_has(tokens))
+        }
+    }
+
+    /// Names the edges to ask for their tokens, each once.
+    pub(super) fn recall(
+        &mut self,
+        asker: Option<EdgeId>,
+        now: Moment,
+        sessions: &Sessions,
+        mut ask: impl FnMut(EdgeId),
+    ) {
+        let dry = self.grants_are_spent_at_once(now);
+        for holding in &mut self.holdings {
+            if holding.live.recalled_at.is_none() && Self::may_recall(holding, asker, dry, now, sessions) {
+                holding.live.recalled_at = Some(now);
+                self.live.grants_resume_at = now + RECALL_PAUSE;
+                ask(holding.edge);
+            }
+        }
+    }
+
+    /// Watches for bursts that outrun renewals.
+    pub(super) fn note_ask(&mut self, edge: Option<EdgeId>, now: Moment) {
+        let holding = edge.and_then(|edge| self.position(edge).ok()).map(|position| &self.holdings[position]);
+        if holding
+            .is_some_and(|holding| !holding.live.interval.is_zero() && holding.live.interval < RECALL_WITHIN)
+        {
+            self.live.bursts.note_ran_out(now);
+        }
+    }
+
+    /// Spends tokens for a waiting request.
+    pub(super) fn charge(&mut self, edge: Option<EdgeId>, tokens: u64) {
+        self.balance.meter.spend(Micro::tokens(tokens));
+        if let Some(position) = edge.and_then(|edge| self.position(edge).ok()) {
+            self.holdings[position].charge(tokens);
+        }
+    }
+}
