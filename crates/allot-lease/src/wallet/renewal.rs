@@ -44,6 +44,8 @@ impl Wallet {
         let due = [
             self.must_report.then_some(Moment::default()),
             self.is_low.then_some(self.renew_from),
+            // An ask got tokens that its request no longer wanted, and others may be refused for lack of them.
+            (self.charged.wrapping_sub(self.spent) > 0).then_some(on_grid(self.reported_at + REPORT_GRID)),
             (self.is_unsettled() || self.dry.is_some_and(|dry| dry.dries_again))
                 .then_some(on_grid(self.reported_at + self.report_within())),
             self.needs_renewal().then_some(on_grid(self.reported_at + RENEW_EVERY)),
