@@ -81,6 +81,18 @@ need_python_tools() {
     cp scripts/requirements.txt "$ALLOT_VENV/installed.txt"
 }
 
+# What checks and tests the dashboard. The binary needs none of it.
+need_dashboard_tools() {
+    need_command node nodejs node
+    need_command npm npm node
+    [ -n "${CHROMIUM:-}" ] || need_command chromium
+    local dashboard=crates/allot-server/dashboard
+    cmp -s "$dashboard/package-lock.json" "$dashboard/node_modules/installed.json" && return
+    step "Installing the dashboard's tools in $dashboard/node_modules"
+    npm ci --prefix "$dashboard" --ignore-scripts --loglevel error >&2
+    cp "$dashboard/package-lock.json" "$dashboard/node_modules/installed.json"
+}
+
 # cargo_with_cfg CFG ARGUMENTS...: cargo with `--cfg CFG`, in a target directory of its own, since the flag
 # changes every crate.
 cargo_with_cfg() {

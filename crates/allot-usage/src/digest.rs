@@ -1,7 +1,7 @@
 //! Exact counts for each rule, and a mergeable heavy-hitter summary of its keys.
 //!
 //! A digest that outgrows its room drops its lightest keys. What it keeps are lower bounds, and each rule's `slack`
-//! bounds what any one key has lost. A key that is heavy wherever it is counted loses nothing.
+//! bounds what any one key has lost. A key loses only what it had at a trim that found it light.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

@@ -64,7 +64,7 @@ function create(shadow) {
       {
         ...axis,
         size: 26,
-        space: 70,
+        space: 55,
         grid: { show: false },
         values: (_plot, ticks, _axis, _space, step) => ticks.map((tick) => clock(tick, step < 60 ? 19 : 16)),
       },

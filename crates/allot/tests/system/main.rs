@@ -14,3 +14,4 @@ mod lifecycle;
 mod operations;
 mod overload;
 mod security;
+mod usage;

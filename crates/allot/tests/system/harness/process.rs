@@ -22,6 +22,10 @@ impl Process {
         Self { command, log: log.to_owned(), child }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
