@@ -12,7 +12,7 @@ use crate::types::Raft;
 pub(super) async fn run(raft: Raft, store: Store, policy: Compaction, mut applied: watch::Receiver<u64>) {
     while applied.changed().await.is_ok() {
         let index = *applied.borrow();
-        if is_due(&store, policy, index) && compact(&raft, &store, policy).await.is_none() {
+        if is_due(&store, policy, index) && compact(&raft, &store, policy, index).await.is_none() {
             return;
         }
     }
@@ -29,11 +29,10 @@ fn is_due(store: &Store, policy: Compaction, applied: u64) -> bool {
     is_long && bytes >= (snapshot_bytes / 2).min(MAX_DEFERRED_LOG_BYTES)
 }
 
-async fn compact(raft: &Raft, store: &Store, policy: Compaction) -> Option<()> {
+async fn compact(raft: &Raft, store: &Store, policy: Compaction, applied: u64) -> Option<()> {
     let mut progress = raft.watch_snapshot_progress();
-    let before = progress.get();
     raft.trigger().snapshot().await.ok()?;
-    let covered = progress.wait_until(|covered| *covered > before).await.ok()??.index;
+    let covered = progress.wait_until(|covered| covered.index() >= Some(applied)).await.ok()??.index;
     if let Some(last_dropped) =
         store.log.purge_point(covered, policy.after_entries / 4, policy.after_bytes / 4)
     {
