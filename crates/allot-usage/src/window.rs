@@ -62,6 +62,11 @@ impl Window {
         Self { since_ms, until_ms, displaced_until_ms, edges, slots }
     }
 
+    /// Whether some edge made decisions with no leader.
+    pub fn has_outage(&self) -> bool {
+        self.slots.iter().any(|slot| !slot.digest.cut_off_edges().is_empty())
+    }
+
     /// Requests of rules that some slot had no room for.
     pub fn unlisted(&self) -> u64 {
         self.slots.iter().fold(0, |sum, slot| sum.saturating_add(slot.digest.unlisted))

@@ -17,6 +17,9 @@ use crate::bounds::{
     DEFAULT_USAGE_WINDOW_MS, MAX_ADMIN_PAGE_BYTES, MAX_SERIES, MAX_SERIES_POINTS, MAX_TOP_KEYS,
 };
 
+const UNJUDGED: &str = "Edges were without a leader for part of this time, and a version in shadow is not judged \
+                        then, so it may have throttled more.";
+
 pub fn answer(reading: &Reading, request: v1::GetUsageRequest) -> Result<v1::GetUsageResponse, Status> {
     let until_ms = utc_ms(request.until)?.unwrap_or(reading.now_ms);
     let window_ms = span_ms("window", request.window)?.unwrap_or(DEFAULT_USAGE_WINDOW_MS);
@@ -24,7 +27,7 @@ pub fn answer(reading: &Reading, request: v1::GetUsageRequest) -> Result<v1::Get
     if request.until.is_some() && since_ms > until_ms {
         return Err(Status::invalid_argument("`since` is later than `until`"));
     }
-    let (catalog, (window, coverage)) = (&reading.catalog, reading.window(since_ms, until_ms));
+    let (catalog, (window, mut coverage)) = (&reading.catalog, reading.window(since_ms, until_ms));
     let named: BTreeSet<_> = request.rules.iter().map(|name| rule_id(name)).collect();
     let is_wanted = |key: &VersionKey| {
         (named.is_empty() || named.contains(&key.space.rule))
@@ -35,6 +38,10 @@ pub fn answer(reading: &Reading, request: v1::GetUsageRequest) -> Result<v1::Get
         |key: &VersionKey, values: &[u8]| request.key.is_empty() || filter.matches(key.space, values);
     let mut summaries: Vec<_> = window.summarize(is_wanted, is_listed).into_iter().collect();
     summaries.sort_by_key(|(_, summary)| Reverse((summary.counts.throttled, summary.counts.admitted)));
+
+    if window.has_outage() && summaries.iter().any(|((_, is_shadow), _)| *is_shadow) {
+        coverage.gaps.push(UNJUDGED.to_owned());
+    }
 
     let step_ms = window.step_ms(MAX_SERIES_POINTS);
     let charted: BTreeSet<_> =
