@@ -6,6 +6,7 @@ use sim_tests::promise::Promise;
 use sim_tests::report::text::Summary;
 
 const FUZZ_SEEDS: u64 = 60;
+const REGIONS_FUZZ_SEEDS: u64 = 15;
 
 fn assert_all_pass(runs: impl Iterator<Item = (Entry, u64)> + Send) -> Summary {
     let (mut summary, mut failures) = (Summary::default(), Vec::new());
@@ -28,7 +29,7 @@ fn selected(entries: Vec<Entry>, filters: &'static str) -> impl Iterator<Item = 
 
 #[test]
 fn the_library_passes_and_puts_every_promise_to_the_test() {
-    let summary = assert_all_pass(selected(library::scenarios().unwrap(), "examples,faults,field,rules"));
+    let summary = assert_all_pass(selected(library::scenarios().unwrap(), "examples,faults,field,regions,rules"));
     let untested: Vec<_> =
         Promise::ALL.iter().filter(|promise| !summary.promises.contains_key(promise)).collect();
     assert!(untested.is_empty(), "no scenario reaches {untested:?}");
@@ -42,4 +43,9 @@ fn the_smaller_limits_of_the_matrices_pass_with_ten_edges() {
 #[test]
 fn random_faults_break_nothing() {
     assert_all_pass((1..=FUZZ_SEEDS).map(|seed| (library::fuzzed(seed), seed)));
+}
+
+#[test]
+fn random_faults_among_regions_break_nothing() {
+    assert_all_pass((1..=REGIONS_FUZZ_SEEDS).map(|seed| (library::fuzzed_regions(seed), seed)));
 }

@@ -1,6 +1,7 @@
 //! The ledger and the wallet together. The simulator covers what timing and the network add.
 
 mod fleet;
+mod regions;
 
 use std::time::Duration;
 

@@ -13,5 +13,6 @@ mod large_catalog;
 mod lifecycle;
 mod operations;
 mod overload;
+mod regions;
 mod security;
 mod usage;

@@ -79,7 +79,7 @@ fn roles_that_may_use(path: &str) -> &'static [&'static str] {
             &["nobody", "peer", "edge", "viewer", "owner", "on-call", "admin"]
         }
         ("ServerReflection", _) => &ROLES,
-        ("PeerService", _) => &["peer"],
+        ("PeerService" | "LinkService", _) => &["peer"],
         ("LeaseService", _) => &["peer", "edge"],
         ("UsageService", _) | ("ClusterService", "GetStatus") => {
             &["peer", "viewer", "owner", "on-call", "admin"]

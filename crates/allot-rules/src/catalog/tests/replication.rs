@@ -92,6 +92,33 @@ fn what_another_home_decided_is_imported_and_cannot_be_changed_here() {
 }
 
 #[test]
+fn changesets_may_arrive_in_any_order_and_a_revert_puts_back_what_was_there() {
+    let mut coordinator = Home { policy: Policy::new("coordinator"), ..Home::new() };
+    coordinator.write(enforce(PLANS)).unwrap();
+    let original = coordinator.catalog.book().clone();
+    coordinator.write(enforce(&api_at("1/s"))).unwrap();
+    coordinator.write(enforce("rules: [{name: new, service: s, limit: 1/s}]")).unwrap();
+    coordinator.write(Mutation::Revert { sequence: 3 }).unwrap();
+    coordinator.write(Mutation::Revert { sequence: 2 }).unwrap();
+    assert_eq!(coordinator.catalog.book(), &original);
+
+    for (order, lacking) in
+        [(&[1, 2, 3, 4, 5][..], vec![]), (&[5, 4, 3, 2, 1], vec![]), (&[1, 5], vec![2, 3, 4])]
+    {
+        let mut region = Catalog::default();
+        for command in order.iter().flat_map(|sequence| coordinator.catalog.export("coordinator", *sequence))
+        {
+            assert_eq!(
+                [region.apply(command.clone()), region.apply(command)],
+                [Applied::Done, Applied::Stale]
+            );
+        }
+        assert_eq!(region.book(), &original, "{order:?}");
+        assert_eq!(region.holdings("coordinator").lacking(5).collect::<Vec<_>>(), lacking);
+    }
+}
+
+#[test]
 fn after_random_writes_snapshots_edges_and_the_past_all_agree() {
     for seed in 0..20 {
         let mut random = StdRng::seed_from_u64(seed);

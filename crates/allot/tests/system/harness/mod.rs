@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use deployment::{Deployment, Server};
-pub use ports::free_ports;
+pub use ports::{free_port_range, free_ports};
 pub use process::Process;
 pub use rustix::process::Signal;
 use serde_json::Value;
