@@ -1,6 +1,6 @@
 description: A limit with a typo throttles the first region, so the rollout halts and the others never get it.
 duration: 60s
-topology: {regions: 3, nodes: 1, bake_time: 20s}
+topology: {regions: 3, nodes: 1, bake_time: 30s}
 rules: {rules: [{name: cap, service: api, limit: 1000/s}]}
 traffic:
   - {name: first, service: api, region: r1, rate: 40/s}

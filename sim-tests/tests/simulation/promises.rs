@@ -29,7 +29,8 @@ fn selected(entries: Vec<Entry>, filters: &'static str) -> impl Iterator<Item = 
 
 #[test]
 fn the_library_passes_and_puts_every_promise_to_the_test() {
-    let summary = assert_all_pass(selected(library::scenarios().unwrap(), "examples,faults,field,regions,rules"));
+    let summary =
+        assert_all_pass(selected(library::scenarios().unwrap(), "examples,faults,field,regions,rules"));
     let untested: Vec<_> =
         Promise::ALL.iter().filter(|promise| !summary.promises.contains_key(promise)).collect();
     assert!(untested.is_empty(), "no scenario reaches {untested:?}");
