@@ -16,10 +16,9 @@ use crate::harness::{
 fn drain(edge: &str, request: &Value, at_least: u64) -> u64 {
     let mut admitted = 0;
     eventually("the limit spent", || {
-        while check(edge, request)["allowed"] == true {
-            admitted += 1;
-        }
-        (admitted >= at_least).then_some(())
+        let run = (0..100).take_while(|_| check(edge, request)["allowed"] == true).count() as u64;
+        admitted += run;
+        (run < 100 && admitted >= at_least).then_some(())
     });
     admitted
 }
@@ -34,7 +33,7 @@ fn three_regions_enforce_one_limit_and_survive_the_loss_of_one() {
     let place = Deployment::empty();
     let rules = "rules:
       - {name: quota, service: quota, per: [tenant], limit: 90/year}
-      - {name: rate, service: rate, limit: 30/s, scope: global}";
+      - {name: rate, service: rate, limit: 60/20s, scope: global}";
     place.write("rules.yaml", rules);
     let mut command = place.command();
     command.args(
@@ -75,7 +74,7 @@ fn three_regions_enforce_one_limit_and_survive_the_loss_of_one() {
     assert_eq!(check(edge(0), &quota("b"))["allowed"], false);
     let until_share_is = |least: f64| {
         eventually("the busy region's share grow", || {
-            drain(edge(0), &json!({"service": "rate"}), 0);
+            (0..40).for_each(|_| _ = check(edge(0), &json!({"service": "rate"})));
             let shares = shares(&allot("bucket get rate --output json").json());
             (shares[0] > least).then_some(shares[0])
         })
