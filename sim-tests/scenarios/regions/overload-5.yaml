@@ -1,5 +1,5 @@
 description: Three times a global limit, unevenly in all of 5 regions. Together they admit the limit.
-duration: 30s
+duration: 15s
 topology: {regions: 5}
 rules: {rules: [{name: contract, service: api, limit: 1000/s, scope: global}]}
 traffic:

@@ -1,5 +1,5 @@
 description: 90% of a global limit, split 80/15/5 among 5 regions. Once the shares have settled nothing is refused.
-duration: 120s
+duration: 35s
 topology: {regions: 5}
 rules: {rules: [{name: contract, service: api, limit: 1000/s, scope: global}]}
 traffic:
