@@ -1,4 +1,6 @@
-description: Global fixed and sliding windows, overloaded in one region and then in two.
+description: >
+  Global fixed and sliding windows, overloaded in one region and then in two. What a region has not used of a short
+  fixed window by its end is lost, so that one falls short by up to 6%.
 duration: 60s
 topology: {regions: 3}
 rules:
@@ -11,5 +13,5 @@ traffic:
   - {name: sliding, service: sliding, region: r3, rate: 300/s}
   - {name: sliding, service: sliding, region: r1, rate: 100/s, from: 30s}
 expect:
-  - {traffic: fixed, from: 10s, admitted: 9500..10000}
+  - {traffic: fixed, from: 10s, admitted: 9400..10000}
   - {traffic: sliding, from: 10s, admitted: 9500..10100}

@@ -5,6 +5,7 @@ mod check;
 mod envoy;
 mod grants;
 mod memory;
+mod rebalance;
 mod sidecar;
 mod usage;
 mod waits;
@@ -53,6 +54,7 @@ pub fn all() -> Vec<Benchmark> {
         full("edge/memory", memory::edge),
         full("catalog/spread", catalog::spread),
         full("catalog/large", catalog::large),
+        full("global/rebalance", rebalance::all_buckets_move),
         full("usage/queries", usage::queries),
     ]
 }
