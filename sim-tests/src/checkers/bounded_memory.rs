@@ -1,7 +1,7 @@
 //! Whatever grows with traffic stays under its cap, and is given back when the traffic ends.
 
 use allot_edge::bounds::SPARE_WALLETS;
-use allot_server::bounds::{MAX_REPORTS_PER_ROUND, MAX_ROUNDS_IN_FLIGHT};
+
 use madsim::runtime::Handle;
 
 use super::finding;
@@ -38,9 +38,8 @@ pub(super) fn check_caps(world: &World) -> Vec<String> {
             // A rule has an enforced and a shadow version, each with one bucket for the overflow.
             let versions =
                 replica.catalog.book().rules().values().flat_map(|it| [&it.enforced, &it.shadow]).flatten();
-            // The cap counts committed buckets, so the rounds in flight can add to it.
-            let slack = 1 + MAX_ROUNDS_IN_FLIGHT * MAX_REPORTS_PER_ROUND;
-            let most = versions.count().saturating_mul(topology.max_buckets_per_rule.saturating_add(slack));
+
+            let most = versions.count().saturating_mul(topology.max_buckets_per_rule.saturating_add(1));
             violations.extend(over(world, machine, "buckets", replica.buckets.len(), most));
         });
     }

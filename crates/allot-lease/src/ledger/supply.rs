@@ -78,10 +78,14 @@ impl Bucket {
         mut ask: impl FnMut(EdgeId),
     ) {
         let dry = self.grants_are_spent_at_once(now);
+        // The last tokens of a window would only be recalled again, so they stay in the pool.
+        let is_nearly_spent = self.level().whole() < 4 * self.holdings.len() as u64;
+        let window_left = self.balance.meter.until_window_ends(&self.budget()).filter(|_| is_nearly_spent);
+        let pause = window_left.map_or(RECALL_PAUSE, |left| left.min(DRY_RECALL_AFTER));
         for holding in &mut self.holdings {
             if holding.live.recalled_at.is_none() && Self::may_recall(holding, asker, dry, now, sessions) {
                 holding.live.recalled_at = Some(now);
-                self.live.grants_resume_at = now + RECALL_PAUSE;
+                self.live.grants_resume_at = now + pause;
                 ask(holding.edge);
             }
         }

@@ -15,7 +15,9 @@ use allot_raft::{Host, Proposal};
 use tokio::sync::{mpsc, oneshot};
 
 use super::granter::{ConnectedEdge, Input, Output};
-use crate::bounds::{LEDGER_TICK, LOG_WITHIN, MAX_REPORTS_PER_ROUND, MAX_ROUNDS_IN_FLIGHT, REATTACH_AFTER};
+use crate::bounds::{
+    LEDGER_TICK, LOG_WITHIN, MAX_REPORTS_PER_ROUND, MAX_ROUNDS_IN_FLIGHT, REATTACH_AFTER, SWEEP_ROUND,
+};
 use crate::region::{BucketStore, Command, LedgerEntry, LedgerTime, Region, Reply};
 
 pub(super) async fn grant_while_leading(
@@ -90,6 +92,7 @@ struct Term<'a> {
     open: OpenRound,
     rounds: VecDeque<Round>,
     logged_at: Moment,
+    ticks_until: Moment,
     /// The coordinator's calls that wait for a global bucket to run short.
     lookouts: Vec<oneshot::Sender<()>>,
 }
@@ -107,6 +110,7 @@ impl<'a> Term<'a> {
             open: OpenRound::default(),
             rounds: VecDeque::new(),
             logged_at: Moment::default(),
+            ticks_until: Moment::default(),
             lookouts: Vec::new(),
         }
     }
@@ -122,9 +126,10 @@ impl<'a> Term<'a> {
                 self.log();
                 continue;
             }
-            if std::mem::replace(&mut is_lingering, self.ledger.has_changes()) < is_lingering {
+            if self.ledger.has_changes() && !is_lingering {
                 linger.set(self.clock.sleep(LOG_WITHIN));
             }
+            is_lingering = self.ledger.has_changes();
             let commit = async {
                 match self.rounds.front_mut() {
                     Some(round) => (&mut round.commit).await,
@@ -177,7 +182,11 @@ impl<'a> Term<'a> {
             .map(|(edge, _)| *edge)
             .collect();
         closed.into_iter().for_each(|edge| self.end_session(edge));
-        if time.now.at.since(self.logged_at) >= LEDGER_TICK / 2 && !self.host.read().buckets.is_empty() {
+        if !self.host.read().buckets.is_empty() {
+            // Replicas sweep as entries come, each in an order of its own.
+            self.ticks_until = time.now.at + SWEEP_ROUND + LEDGER_TICK * 2;
+        }
+        if time.now.at.since(self.logged_at) >= LEDGER_TICK / 2 && time.now.at < self.ticks_until {
             self.log();
         }
     }
