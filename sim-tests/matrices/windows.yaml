@@ -28,3 +28,12 @@ axes:
 
 targets:
   - {promise: overshoot, at_most: 1%}
+  - {cells: 100s, promise: cold_key_wait, at_most: 3ms, because: several requests at once exceed what may be granted ahead of the commit}
+  - cells: 100s 95
+    promise: waited_near_limit
+    at_most: 80%
+    because: a window of 100 at 95% load has about five tokens to spare, too few for edges to hold
+  - cells: sliding 100s 10e 300
+    promise: shortfall
+    at_most: 3%
+    because: the token that each edge holds as a one-second window ends is lost

@@ -85,3 +85,6 @@ pub const COLLISIONS_BEFORE_STRIPING: u32 = 16;
 
 /// Resting wallets are kept in this many tables, so that a request never waits long for one to grow or be swept.
 pub const ATTIC_SHELVES: usize = 256;
+
+/// Wallets are allocated this many at a time.
+pub const STATES_ALLOCATED_AT_ONCE: usize = 256;

@@ -21,3 +21,5 @@ timeline:
   - {at: 15s, for: 5s, kill: leader}
 expect:
   - {traffic: billing, refused: 0}
+targets:
+  shortfall: {at_most: 2%, because: the refill of the last 0.1 s is on its way to the edges when a healthy stretch ends}

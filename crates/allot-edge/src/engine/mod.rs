@@ -68,6 +68,7 @@ pub struct Engine {
     utc_offset_ns: AtomicI64,
     // Written often, so kept off the cache lines above.
     wallets_made: Box<AtomicU64>,
+    room: Box<table::Room>,
     pub attic: Box<Attic>,
     pub inbox: Box<Inbox>,
     pub counters: Box<Counters>,
@@ -94,6 +95,7 @@ impl Engine {
             // Apart from the serials of an earlier process with the same identity.
             wallets_made: Box::new((allot_net::random_u64() >> 33).into()),
             attic: Box::new(Attic::new(seeded_hasher(allot_net::random_u64()))),
+            room: Box::default(),
             inbox: Box::default(),
             counters: Box::default(),
         };
@@ -289,7 +291,7 @@ impl Engine {
                 if let Some(resting) = resting {
                     wallet.resume(resting, now);
                 }
-                table.try_insert(owned, Slot::new(wallet, terms.fingerprint)).is_ok()
+                table.try_insert(owned, Slot::new(wallet, terms.fingerprint, &self.room)).is_ok()
             });
             if is_made && let Some(made) = table.get_key_value(&key) {
                 // Even if nothing comes of this request, the driver must come to drop the slot.

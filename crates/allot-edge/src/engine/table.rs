@@ -1,6 +1,7 @@
 //! The edge's wallets, which threads find without a lock.
 
 use std::hash::{Hash, Hasher};
+use std::mem::MaybeUninit;
 
 use allot_lease::bounds::RENEW_EVERY;
 use allot_lease::{Moment, Wallet};
@@ -10,6 +11,7 @@ use papaya::Equivalent;
 use parking_lot::Mutex;
 
 use super::purse::Purse;
+use crate::bounds::STATES_ALLOCATED_AT_ONCE;
 
 pub type Table = papaya::HashMap<Key, Slot, SeedableRandomState>;
 pub type Pinned<'a> = papaya::HashMapRef<'a, Key, Slot, SeedableRandomState, papaya::LocalGuard<'a>>;
@@ -20,11 +22,28 @@ pub type Pinned<'a> = papaya::HashMapRef<'a, Key, Slot, SeedableRandomState, pap
 pub struct Slot {
     // First, so that it shares a cache line with the key.
     pub purse: Purse,
-    pub state: Mutex<SlotState>,
+    pub state: Box<Mutex<SlotState>>,
+}
+
+/// Room for slots' states, allocated many at a time. A check reads only a slot's key and purse, and this keeps those
+/// next to other slots' in memory, on a quarter of the pages.
+#[derive(Debug, Default)]
+#[allow(clippy::vec_box, reason = "the boxes are what it hands out")]
+pub struct Room(Mutex<Vec<Box<MaybeUninit<Mutex<SlotState>>>>>);
+
+impl Room {
+    fn place(&self, state: SlotState) -> Box<Mutex<SlotState>> {
+        let mut spare = self.0.lock();
+        let place = spare.pop().unwrap_or_else(|| {
+            spare.resize_with(STATES_ALLOCATED_AT_ONCE - 1, Box::new_uninit);
+            Box::new_uninit()
+        });
+        Box::write(place, Mutex::new(state))
+    }
 }
 
 impl Slot {
-    pub fn new(wallet: Wallet, fingerprint: u64) -> Self {
+    pub fn new(wallet: Wallet, fingerprint: u64, room: &Room) -> Self {
         let state = SlotState {
             wallet,
             fingerprint,
@@ -34,7 +53,7 @@ impl Slot {
             reported_in: (0, 0),
             is_listed_idle: false,
         };
-        Self { purse: Purse::default(), state: Mutex::new(state) }
+        Self { purse: Purse::default(), state: room.place(state) }
     }
 }
 
