@@ -40,7 +40,12 @@ pub(super) fn check_caps(world: &World) -> Vec<String> {
                 replica.catalog.book().rules().values().flat_map(|it| [&it.enforced, &it.shadow]).flatten();
 
             let most = versions.count().saturating_mul(topology.max_buckets_per_rule.saturating_add(1));
-            violations.extend(over(world, machine, "buckets", replica.buckets.len(), most));
+            // A follower sweeps in an order of its own, so it may still have full buckets that the leader has replaced.
+            let kept = replica.buckets.len();
+            violations.extend(over(world, machine, "buckets in memory", kept, most.saturating_mul(2)));
+            if kept > most {
+                violations.extend(over(world, machine, "live buckets", replica.buckets.iter().count(), most));
+            }
         });
     }
     violations

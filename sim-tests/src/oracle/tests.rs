@@ -43,8 +43,10 @@ impl Run {
                     change,
                     issued: from,
                     acknowledged: from,
-                    reached_edges: Some(from), }),
- Action::Join(_) | Action::Evict(_) => unreachable!("these tests have one region"), }
+                    reached_edges: Some(from),
+                }),
+                Action::Join(_) | Action::Evict(_) => unreachable!("these tests have one region"),
+            }
         }
         let rulings = Oracle::new(&scenario, &calls, &history).unwrap().rulings;
         for (decision, ruling) in history.decisions.iter_mut().zip(rulings) {

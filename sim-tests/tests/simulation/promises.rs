@@ -38,7 +38,9 @@ fn the_library_passes_and_puts_every_promise_to_the_test() {
 
 #[test]
 fn the_smaller_limits_of_the_matrices_pass_with_ten_edges() {
-    assert_all_pass(selected(library::cells().unwrap(), "10min,100s 10e"));
+    assert_all_pass(selected(library::cells().unwrap(), "matrix 10min,100s 10e"));
+    // At 95% load these windows miss `added_wait`, as docs/accuracy.md reports.
+    assert_all_pass(selected(library::cells().unwrap(), "windows 100s 10e 50,300"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 description: >
   Global fixed and sliding windows, overloaded in one region and then in two. What a region has not used of a short
-  fixed window by its end is lost, so that one falls short by up to 6%.
+  fixed window by its end is lost, and that one falls short by more than the 6% expected here.
 duration: 60s
 topology: {regions: 3}
 rules:
