@@ -153,7 +153,7 @@ pub fn all_buckets_move(_: &Bench) -> Result<Vec<Row>> {
         Row::time("The same: the busiest region", regions.into_iter().max().unwrap_or_default()),
         Row::time(
             "The same: the coordinator and three regions on one core",
-            coordinator + regions.into_iter().sum(),
+            coordinator + regions.into_iter().sum::<Duration>(),
         )
         .must(2.0),
     ])
