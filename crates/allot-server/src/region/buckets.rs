@@ -7,6 +7,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
+use allot_lease::bounds::DRIFT_PERCENT;
 use allot_lease::{Bucket, Change, Committed, LedgerClock, Moment, Now, State, seeded_hasher};
 use allot_net::Clock;
 use allot_raft::codec;
@@ -83,6 +84,8 @@ pub struct BucketStore {
     time: LedgerTime,
     /// This node's monotonic time when it was told `time` by a live leader.
     told_at: Option<Duration>,
+    /// How old `time` already was then. An entry that waited out an outage is applied long after it was made.
+    told_late_by: Duration,
     clock: Clock,
 }
 
@@ -96,6 +99,7 @@ impl BucketStore {
             counts: HashMap::with_hasher(hasher()),
             time: LedgerTime::default(),
             told_at: None,
+            told_late_by: Duration::ZERO,
             clock,
         }
     }
@@ -106,7 +110,12 @@ impl BucketStore {
 
     pub fn apply(&mut self, LedgerEntry { time, records }: LedgerEntry, is_replayed: bool) {
         self.sweep(time.now.at);
-        (self.time, self.told_at) = (time, (!is_replayed).then(|| self.clock.now()));
+        let told_at = (!is_replayed).then(|| self.clock.now());
+        let waited = told_at.zip(self.told_at).map(|(now, before)| self.told_late_by + (now - before));
+        // With a margin, or a clock that runs fast would make every entry seem later than the last.
+        let passed = time.now.at.since(self.time.now.at) * (100 + DRIFT_PERCENT) / 100;
+        self.told_late_by = waited.unwrap_or_default().saturating_sub(passed);
+        (self.time, self.told_at) = (time, told_at);
         for Record { key, forget_at, is_difference, mut state } in records {
             if is_difference {
                 state = encode(&Bucket::patched(self.load(&key, time.now.at), decode(&state)));
@@ -175,7 +184,7 @@ impl BucketStore {
     pub fn resume_clock(&self) -> LedgerClock {
         let (monotonic, wall_ms) = (self.clock.now(), self.clock.utc_ms());
         let gap = match self.told_at {
-            Some(told_at) => monotonic - told_at,
+            Some(told_at) => self.told_late_by + (monotonic - told_at),
             None if self.time == LedgerTime::default() => Duration::ZERO,
             None => Duration::from_millis(wall_ms.saturating_sub(self.time.wall_ms)),
         };
