@@ -181,6 +181,7 @@ fn try_map<const N: usize>(
 }
 
 #[inline(always)]
+#[allow(clippy::ptr_arg, reason = "governor keys by `&String`, and every limiter gets the same argument")]
 async fn check(limiter: &Limiter, tenant: &String) -> bool {
     limiter.check(&request(&dimensions(tenant))).await.is_allowed()
 }
