@@ -4,8 +4,8 @@
 //! `skip_serializing_if` do not work, and whatever holds the bytes must carry a format version.
 
 use bincode::config::Config;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::bounds::MAX_DECODED_BYTES;
 
@@ -26,7 +26,15 @@ fn settings() -> impl Config {
 /// # Panics
 /// If `T` needs a self-describing format, or its `Serialize` fails.
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    bincode::serde::encode_to_vec(value, settings()).expect("a replicated type must be encodable")
+    let mut bytes = Vec::new();
+    append(value, &mut bytes);
+    bytes
+}
+
+/// The same, at the end of `bytes`.
+pub fn append<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) {
+    bincode::serde::encode_into_std_write(value, bytes, settings())
+        .expect("a replicated type must be encodable");
 }
 
 /// Decodes a value that takes up all of `bytes`.
@@ -35,9 +43,9 @@ pub fn decode<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, DecodeError> {
     if bytes.is_empty() { Ok(value) } else { Err(DecodeError(format!("{} bytes left over", bytes.len()))) }
 }
 
-/// Decodes the value that `bytes` starts with, and moves past it.
-pub fn decode_next<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, DecodeError> {
-    let (value, length) = bincode::serde::decode_from_slice(bytes, settings())
+/// Decodes the value that `bytes` starts with, which may borrow from them, and moves past it.
+pub fn decode_next<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T, DecodeError> {
+    let (value, length) = bincode::serde::borrow_decode_from_slice(bytes, settings())
         .map_err(|error| DecodeError(error.to_string()))?;
     *bytes = &bytes[length..];
     Ok(value)

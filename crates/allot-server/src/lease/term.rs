@@ -296,9 +296,8 @@ impl<'a> Term<'a> {
 
     fn log(&mut self) {
         let (time, answers) = (self.time(), std::mem::take(&mut self.open).answers);
-        let mut records = Vec::new();
-        let number = self.ledger.take_changes(time.now.at, |change| records.push(change.into()));
-        let (entry, events) = (LedgerEntry { time, records }, self.ledger.take_seat_events());
+        let (entry, number) = LedgerEntry::take_from(&mut self.ledger, time);
+        let events = self.ledger.take_seat_events();
         let command =
             if events.is_empty() { Command::Ledger(entry) } else { Command::Seat(Some(entry), events) };
         let commit = self.host.propose_in_term(self.term, &command);

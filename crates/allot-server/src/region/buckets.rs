@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allot_lease::bounds::DRIFT_PERCENT;
-use allot_lease::{Bucket, Change, Committed, LedgerClock, Moment, Now, State, seeded_hasher};
+use allot_lease::{Bucket, Change, Committed, Ledger, LedgerClock, Moment, Now, State, seeded_hasher};
 use allot_net::Clock;
 use allot_raft::codec;
 use allot_rules::{BucketKey, KeySpace};
@@ -17,9 +17,10 @@ use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
 use serde::{Deserialize, Serialize};
 
+use super::shard::{Key, Record, Shard, read};
 use crate::bounds::{BUCKET_SHARDS, SWEEP_ROUND};
 
-/// Keeps a snapshot's chunk to about a megabyte.
+/// A snapshot's chunk ends with the shard that brings it to this size.
 const CHUNK_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,54 +33,35 @@ pub struct LedgerTime {
 /// One round of the leader's decisions.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LedgerEntry {
-    pub time: LedgerTime,
-    pub records: Vec<Record>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Record {
-    key: BucketKey,
-    forget_at: Moment,
-    /// The state is a `Difference`, and not a `Bucket`.
-    is_difference: bool,
+    time: LedgerTime,
+    /// Each a [`Record`], one after another.
     #[serde(with = "serde_bytes")]
-    state: Box<[u8]>,
+    records: Vec<u8>,
 }
 
-impl From<Change<'_>> for Record {
-    fn from(Change { key, forget_at, state }: Change<'_>) -> Self {
-        let (is_difference, state) = match state {
-            State::Whole(bucket) => (false, encode(bucket)),
-            State::Difference(difference) => (true, encode(&difference)),
-        };
-        Self { key: key.clone(), forget_at, is_difference, state }
+impl LedgerEntry {
+    /// Ends the ledger's round, and also returns its number.
+    pub fn take_from(ledger: &mut Ledger, time: LedgerTime) -> (Self, u64) {
+        let (mut records, mut encoded) = (Vec::new(), Vec::new());
+        let round = ledger.take_changes(time.now.at, |Change { key, forget_at, state }| {
+            encoded.clear();
+            match &state {
+                State::Whole(bucket) => codec::append(bucket, &mut encoded),
+                State::Difference(difference) => codec::append(difference, &mut encoded),
+            }
+            let is_difference = matches!(state, State::Difference(_));
+            codec::append(
+                &Record { key: key.into(), forget_at, is_difference, state: &encoded },
+                &mut records,
+            );
+        });
+        (Self { time, records }, round)
     }
-}
-
-fn encode(value: &impl Serialize) -> Box<[u8]> {
-    codec::encode(value).into()
-}
-
-fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> T {
-    codec::decode(bytes).expect("a leader of this format encoded it")
-}
-
-#[derive(Clone, Debug)]
-struct Stored {
-    forget_at: Moment,
-    bucket: Box<[u8]>,
-}
-
-#[derive(Clone, Debug)]
-struct Shard {
-    buckets: HashMap<BucketKey, Stored, SeedableRandomState>,
-    /// No bucket is to be forgotten before this.
-    sweep_from: Moment,
 }
 
 pub struct BucketStore {
     shards: Vec<Arc<Shard>>,
-    shard_hasher: SeedableRandomState,
+    hasher: SeedableRandomState,
     counts: HashMap<KeySpace, usize, SeedableRandomState>,
     time: LedgerTime,
     /// This node's monotonic time when it was told `time` by a live leader.
@@ -92,10 +74,9 @@ pub struct BucketStore {
 impl BucketStore {
     pub fn new(clock: Clock) -> Self {
         let hasher = || seeded_hasher(allot_net::random_u64());
-        let empty = Arc::new(Shard { buckets: HashMap::with_hasher(hasher()), sweep_from: Moment::NEVER });
         Self {
-            shards: vec![empty; BUCKET_SHARDS],
-            shard_hasher: hasher(),
+            shards: std::iter::repeat_with(Arc::default).take(BUCKET_SHARDS).collect(),
+            hasher: hasher(),
             counts: HashMap::with_hasher(hasher()),
             time: LedgerTime::default(),
             told_at: None,
@@ -104,8 +85,10 @@ impl BucketStore {
         }
     }
 
-    fn shard_of(&self, key: &BucketKey) -> usize {
-        self.shard_hasher.hash_one(key) as usize % BUCKET_SHARDS
+    /// The shard comes from the middle of the hash, since its index uses both ends.
+    fn locate(&self, key: Key<'_>) -> (usize, u64) {
+        let hash = self.hasher.hash_one(key);
+        ((hash >> 32) as usize % BUCKET_SHARDS, hash)
     }
 
     pub fn apply(&mut self, LedgerEntry { time, records }: LedgerEntry, is_replayed: bool) {
@@ -116,18 +99,31 @@ impl BucketStore {
         let passed = time.now.at.since(self.time.now.at) * (100 + DRIFT_PERCENT) / 100;
         self.told_late_by = waited.unwrap_or_default().saturating_sub(passed);
         (self.time, self.told_at) = (time, told_at);
-        for Record { key, forget_at, is_difference, mut state } in records {
-            if is_difference {
-                state = encode(&Bucket::patched(self.load(&key, time.now.at), decode(&state)));
-            }
-            let shard = self.shard_of(&key);
-            let shard = Arc::make_mut(&mut self.shards[shard]);
-            shard.sweep_from = shard.sweep_from.min(forget_at);
-            let space = key.space;
-            if shard.buckets.insert(key, Stored { forget_at, bucket: state }).is_none() {
-                *self.counts.entry(space).or_default() += 1;
+        let mut rest = &records[..];
+        while let from @ [_, ..] = rest {
+            let record: Record<'_> = read(&mut rest);
+            if record.is_difference {
+                let stored = self.bucket(record.key, time.now.at);
+                let state = &codec::encode(&Bucket::patched(stored, read(&mut &*record.state)));
+                let whole = Record { is_difference: false, state, ..record };
+                self.put(&whole, &codec::encode(&whole));
+            } else {
+                self.put(&record, &from[..from.len() - rest.len()]);
             }
         }
+    }
+
+    fn put(&mut self, record: &Record<'_>, encoded: &[u8]) {
+        let (shard, hash) = self.locate(record.key);
+        if Arc::make_mut(&mut self.shards[shard]).put(hash, record, encoded, &self.hasher) {
+            *self.counts.entry(record.key.space).or_default() += 1;
+        }
+    }
+
+    fn bucket(&self, key: Key<'_>, now: Moment) -> Option<Bucket> {
+        let (shard, hash) = self.locate(key);
+        let record = self.shards[shard].get(hash, key)?;
+        (now < record.forget_at).then(|| read(&mut &*record.state))
     }
 
     /// Sweeps the shards whose turn has come since the last entry.
@@ -138,45 +134,25 @@ impl BucketStore {
             if now < shard.sweep_from {
                 continue;
             }
-            let (shard, mut next) = (Arc::make_mut(shard), Moment::NEVER);
-            shard.buckets.retain(|key, stored| {
-                let is_live = now < stored.forget_at;
-                if is_live {
-                    next = next.min(stored.forget_at);
-                } else if let Entry::Occupied(count) = self.counts.entry(key.space) {
+            Arc::make_mut(shard).sweep(now, &self.hasher, |space| {
+                if let Entry::Occupied(count) = self.counts.entry(space) {
                     count.replace_entry_with(|_, count| Some(count - 1).filter(|count| *count > 0));
                 }
-                is_live
             });
-            shard.sweep_from = next;
-            shard.buckets.shrink_to(shard.buckets.len() * 2);
         }
     }
 
     /// Entries that rebuild the store as it is now. The call is cheap, and the work is in draining the result.
     pub fn replay(&self) -> impl Iterator<Item = LedgerEntry> + Send + use<> {
-        let time = self.time;
-        let live = move |shard: Arc<Shard>| {
-            let live = shard.buckets.iter().filter(|(_, stored)| time.now.at < stored.forget_at);
-            let record = |(key, stored): (&BucketKey, &Stored)| Record {
-                key: key.clone(),
-                forget_at: stored.forget_at,
-                is_difference: false,
-                state: stored.bucket.clone(),
-            };
-            live.map(record).collect::<Vec<_>>()
-        };
-        let (mut records, mut is_first) = (self.shards.clone().into_iter().flat_map(live), true);
+        let (time, mut shards) = (self.time, self.shards.clone().into_iter());
         std::iter::from_fn(move || {
-            let (mut chunk, mut bytes) = (Vec::new(), 0);
-            while bytes < CHUNK_BYTES
-                && let Some(record) = records.next()
+            let (mut records, has_shards) = (Vec::new(), shards.len() > 0);
+            while records.len() < CHUNK_BYTES
+                && let Some(shard) = shards.next()
             {
-                bytes += record.key.values.len() + record.state.len();
-                chunk.push(record);
+                shard.live(time.now.at).for_each(|(_, encoded)| records.extend_from_slice(encoded));
             }
-            (std::mem::take(&mut is_first) || !chunk.is_empty())
-                .then_some(LedgerEntry { time, records: chunk })
+            has_shards.then_some(LedgerEntry { time, records })
         })
     }
 
@@ -209,31 +185,27 @@ impl BucketStore {
         self.counts.is_empty()
     }
 
-    fn live(&self) -> impl Iterator<Item = (&BucketKey, &Stored)> {
-        self.shards
-            .iter()
-            .flat_map(|shard| &shard.buckets)
-            .filter(|(_, stored)| self.time.now.at < stored.forget_at)
+    fn live(&self) -> impl Iterator<Item = Record<'_>> {
+        self.shards.iter().flat_map(|shard| shard.live(self.time.now.at)).map(|(record, _)| record)
     }
 
     /// Every live bucket, in no particular order.
-    pub fn iter(&self) -> impl Iterator<Item = (&BucketKey, Bucket)> {
-        self.live().map(|(key, stored)| (key, decode(&stored.bucket)))
+    pub fn iter(&self) -> impl Iterator<Item = (BucketKey, Bucket)> {
+        self.live().map(|record| (record.key.into(), read(&mut &*record.state)))
     }
 
     /// Equal on replicas that have applied the same entries.
     pub fn digest(&self) -> u64 {
         let hasher = seeded_hasher(0);
-        let digests =
-            self.live().map(|(key, stored)| hasher.hash_one((key, stored.forget_at, &stored.bucket)));
-        digests.fold(hasher.hash_one(self.time.now.at), u64::wrapping_add)
+        self.live()
+            .map(|record| hasher.hash_one(record))
+            .fold(hasher.hash_one(self.time.now.at), u64::wrapping_add)
     }
 }
 
 impl Committed for BucketStore {
     fn load(&self, key: &BucketKey, now: Moment) -> Option<Bucket> {
-        let stored = self.shards[self.shard_of(key)].buckets.get(key)?;
-        (now < stored.forget_at).then(|| decode(&stored.bucket))
+        self.bucket(key.into(), now)
     }
 
     fn live_buckets(&self, space: KeySpace) -> usize {

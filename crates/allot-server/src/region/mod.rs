@@ -2,6 +2,7 @@
 
 mod buckets;
 mod matching;
+mod shard;
 
 use std::iter::once;
 
@@ -11,7 +12,7 @@ use allot_raft::{Context, StateMachine};
 use allot_rules::catalog::{self, Applied, Catalog};
 use serde::{Deserialize, Serialize};
 
-pub use self::buckets::{BucketStore, LedgerEntry, LedgerTime, Record};
+pub use self::buckets::{BucketStore, LedgerEntry, LedgerTime};
 pub use self::matching::Matching;
 use crate::federation::link::Directory;
 

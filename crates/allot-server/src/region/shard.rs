@@ -1,0 +1,194 @@
+//! Some of the committed buckets, packed end to end just as the log has them.
+//!
+//! A bucket costs its encoded bytes and a place in the index, with no allocation of its own. Copying a shard for a
+//! snapshot, or writing it into one, moves plain bytes.
+
+use std::hash::BuildHasher;
+
+use allot_lease::Moment;
+use allot_raft::codec;
+use allot_rules::{BucketKey, KeySpace, KeyValues};
+use foldhash::fast::SeedableRandomState;
+use hashbrown::HashTable;
+use serde::{Deserialize, Serialize};
+
+/// Room to grow, and bytes that no bucket uses any longer, are each kept to about one part in this many.
+const SLACK_DIVISOR: usize = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Key<'a> {
+    pub space: KeySpace,
+    #[serde(with = "serde_bytes")]
+    pub values: &'a [u8],
+}
+
+impl<'a> From<&'a BucketKey> for Key<'a> {
+    fn from(key: &'a BucketKey) -> Self {
+        Self { space: key.space, values: &key.values }
+    }
+}
+
+impl From<Key<'_>> for BucketKey {
+    fn from(key: Key<'_>) -> Self {
+        Self { space: key.space, values: KeyValues::from_slice(key.values) }
+    }
+}
+
+/// The new state of one bucket.
+#[derive(Clone, Copy, Debug, Hash, Serialize, Deserialize)]
+pub struct Record<'a> {
+    #[serde(borrow)]
+    pub key: Key<'a>,
+    pub forget_at: Moment,
+    /// The state is a `Difference`, and not a `Bucket`. A shard has none of these.
+    pub is_difference: bool,
+    #[serde(with = "serde_bytes")]
+    pub state: &'a [u8],
+}
+
+/// Reads what `bytes` starts with, and moves past it.
+pub fn read<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> T {
+    codec::decode_next(bytes).expect("a leader of this format encoded it")
+}
+
+/// Where a record is.
+#[derive(Clone, Copy, Debug)]
+struct Span {
+    start: u32,
+    len: u32,
+}
+
+impl Span {
+    fn range(self) -> std::ops::Range<usize> {
+        self.start as usize..self.start as usize + self.len as usize
+    }
+
+    fn key(self, bytes: &[u8]) -> Key<'_> {
+        read(&mut &bytes[self.range()])
+    }
+
+    fn append(record: &[u8], bytes: &mut Vec<u8>) -> Self {
+        if bytes.capacity() - bytes.len() < record.len() {
+            bytes.reserve_exact(record.len() + bytes.len() / SLACK_DIVISOR);
+        }
+        let start = bytes.len().try_into().expect("all the shards would take terabytes");
+        bytes.extend_from_slice(record);
+        Self { start, len: record.len() as u32 }
+    }
+}
+
+/// Each `hash` is of the key, by the `hasher` that other methods are given.
+#[derive(Clone, Debug, Default)]
+pub struct Shard {
+    index: HashTable<Span>,
+    bytes: Vec<u8>,
+    unused_bytes: usize,
+    /// No bucket is to be forgotten before this.
+    pub sweep_from: Moment,
+}
+
+impl Shard {
+    pub fn get(&self, hash: u64, key: Key<'_>) -> Option<Record<'_>> {
+        let span = self.index.find(hash, |span| span.key(&self.bytes) == key)?;
+        Some(read(&mut &self.bytes[span.range()]))
+    }
+
+    /// `encoded` is the record's bytes. Returns whether the bucket is new.
+    pub fn put(
+        &mut self,
+        hash: u64,
+        record: &Record<'_>,
+        encoded: &[u8],
+        hasher: &SeedableRandomState,
+    ) -> bool {
+        self.sweep_from = self.sweep_from.min(record.forget_at);
+        let Some(span) = self.index.find_mut(hash, |span| span.key(&self.bytes) == record.key) else {
+            let span = Span::append(encoded, &mut self.bytes);
+            self.index.insert_unique(hash, span, |span| hasher.hash_one(span.key(&self.bytes)));
+            return true;
+        };
+        if let Some(spare) = (span.len as usize).checked_sub(encoded.len()) {
+            span.len = encoded.len() as u32;
+            self.bytes[span.range()].copy_from_slice(encoded);
+            self.unused_bytes += spare;
+        } else {
+            self.unused_bytes += span.len as usize;
+            *span = Span::append(encoded, &mut self.bytes);
+        }
+        self.repack_if_wasteful();
+        false
+    }
+
+    /// Drops the buckets whose time has come, and names the key space of each.
+    pub fn sweep(&mut self, now: Moment, hasher: &SeedableRandomState, mut dropped: impl FnMut(KeySpace)) {
+        self.sweep_from = Moment::NEVER;
+        self.index.retain(|span| {
+            let Record { key, forget_at, .. } = read(&mut &self.bytes[span.range()]);
+            if now < forget_at {
+                self.sweep_from = self.sweep_from.min(forget_at);
+            } else {
+                self.unused_bytes += span.len as usize;
+                dropped(key.space);
+            }
+            now < forget_at
+        });
+        self.index.shrink_to(self.index.len() * 2, |span| hasher.hash_one(span.key(&self.bytes)));
+        self.repack_if_wasteful();
+    }
+
+    fn repack_if_wasteful(&mut self) {
+        if self.unused_bytes > self.bytes.len() / SLACK_DIVISOR {
+            let used = self.bytes.len() - std::mem::take(&mut self.unused_bytes);
+            let mut packed = Vec::with_capacity(used + used / SLACK_DIVISOR);
+            for span in &mut self.index {
+                *span = Span::append(&self.bytes[span.range()], &mut packed);
+            }
+            self.bytes = packed;
+        }
+    }
+
+    /// The buckets that live at `now`, each with its bytes, in no particular order.
+    pub fn live(&self, now: Moment) -> impl Iterator<Item = (Record<'_>, &[u8])> {
+        let encoded = self.index.iter().map(|span| &self.bytes[span.range()]);
+        encoded
+            .map(|bytes| (read::<Record<'_>>(&mut &*bytes), bytes))
+            .filter(move |(it, _)| now < it.forget_at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use allot_rules::RuleId;
+
+    use super::*;
+
+    #[test]
+    fn a_shard_holds_what_a_map_would_in_bounded_room() {
+        let hasher = allot_lease::seeded_hasher(1);
+        let space = KeySpace { rule: RuleId(1), generation: 0, shadow: false };
+        let (mut shard, mut model) = (Shard::default(), BTreeMap::new());
+        for step in 0..5000_u64 {
+            let draw = |what: u8, bound: u64| hasher.hash_one((step, what)) % bound;
+            let (values, state) = (draw(0, 200).to_string(), vec![step as u8; draw(1, 300) as usize]);
+            let (key, forget_at) =
+                (Key { space, values: values.as_bytes() }, Moment(step + 1 + draw(2, 500)));
+            let record = Record { key, forget_at, is_difference: false, state: &state };
+            let is_new = shard.put(hasher.hash_one(key), &record, &codec::encode(&record), &hasher);
+            assert_eq!(is_new, model.insert(values, (forget_at, state)).is_none());
+            if step % 100 == 0 {
+                let mut left = model.len();
+                shard.sweep(Moment(step), &hasher, |_| left -= 1);
+                model.retain(|_, (forget_at, _)| step < forget_at.0);
+                assert_eq!((left, shard.live(Moment(step)).count()), (model.len(), model.len()));
+                for (values, (_, state)) in &model {
+                    let key = Key { space, values: values.as_bytes() };
+                    assert_eq!(shard.get(hasher.hash_one(key), key).unwrap().state, state);
+                }
+                let used: usize = shard.live(Moment(step)).map(|(_, bytes)| bytes.len()).sum();
+                assert!(shard.bytes.capacity() <= used * 3 / 2 + 400);
+            }
+        }
+    }
+}
