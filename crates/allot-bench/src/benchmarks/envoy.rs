@@ -10,13 +10,13 @@ use crate::peers::Server;
 use crate::process::{free_ports, output_of};
 use crate::report::{Row, Unit};
 
-/// wrk gives whole microseconds.
+/// A smaller difference is noise.
 const RESOLUTION_US: f64 = 1.0;
 
 pub fn added_latency(bench: &Bench) -> Result<Vec<Row>> {
     let (_limitador, address) = Server::Limitador.start(bench)?;
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/bench-envoy"));
-    command.args(["--quick", "--output", "json", "--bin-dir"]).arg(&bench.binaries);
+    command.args(["--output", "json", "--bin-dir"]).arg(&bench.binaries);
     command.args([
         "--peer-port",
         &address.port().to_string(),
@@ -33,11 +33,12 @@ pub fn added_latency(bench: &Bench) -> Result<Vec<Row>> {
         )
     };
     let throughput = |work, setup| {
-        let row = Row::new(work, figure(setup, "requests_per_s")?, Unit::PerSecond);
-        anyhow::Ok(row.beside("no limiter", figure("none", "requests_per_s")?))
+        let (rate, kept) = (figure(setup, "requests_per_s")?, figure(setup, "throughput_kept")?);
+        anyhow::Ok(Row::new(work, rate, Unit::PerSecond).beside("no limiter", rate / kept))
     };
     Ok(vec![
         latency("The filter, added p50", "filter")?.must(10.0).goal(25.0),
+        Row::new("Of that, Envoy's call of a module that does nothing", added("disabled")?, Unit::Seconds),
         latency("The sidecar, added p50", "sidecar")?,
         throughput("The filter, 32 connections", "filter")?.must(0.9),
         throughput("The sidecar, 32 connections", "sidecar")?,
