@@ -28,7 +28,11 @@ impl Buckets {
     pub fn of(rules: &str) -> Result<Self> {
         let book = RuleBook::from(allot_rules::file::parse("rules.yaml", rules.as_bytes())?.definitions);
         let matcher = Matcher::new(&book, "", 0);
-        let bucket = matcher.bucket(&matcher.rules()[0].name, false, &[("tenant", "any")])?;
+        let bucket = matcher.bucket(
+            &matcher.rules().next().context("there is no rule")?.name,
+            false,
+            &[("tenant", "any")],
+        )?;
         Ok(Self {
             space: bucket.key.space.into(),
             limit: bucket.limit.context("the rule has no limit")?.limit,

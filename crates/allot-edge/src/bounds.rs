@@ -32,6 +32,12 @@ pub const DEFAULT_MAX_WALLETS: usize = 2_000_000;
 /// How many more wallets there may be while all are in use. Past that, new keys of a rule share one bucket.
 pub const SPARE_WALLETS: usize = 65_536;
 
+/// An edge with more wallets than this in use is crowded: those that use a sliver of their limit stop reporting.
+pub const CROWDED_WALLETS: usize = 4096;
+
+/// A crowded edge gathers renewals for this long, unless a request waits. Each batch can cost the region a commit.
+pub const CROWDED_PAUSE: Duration = Duration::from_millis(8);
+
 /// The most requests that wait for the region at once. `on_outage` decides further ones.
 pub const MAX_WAITING: usize = 65_536;
 
@@ -81,10 +87,22 @@ pub const MAX_SHADOW_LOG_LINES: usize = 10;
 pub const PURSE_STRIPES: usize = 16;
 
 /// Collisions between two refills that make a purse worth its two kilobytes of stripes.
-pub const COLLISIONS_BEFORE_STRIPING: u32 = 16;
+pub const COLLISIONS_BEFORE_STRIPING: u64 = 16;
+
+/// The most purses that have stripes.
+pub const MAX_STRIPED_PURSES: usize = 4096;
+
+/// A bucket with a longer key has no purse, so each of its checks locks its wallet.
+pub const MAX_PURSE_KEY_BYTES: usize = 256;
+
+/// The same goes for a request with more buckets than this.
+pub const MAX_BUCKETS_AT_ONCE: usize = 32;
+
+/// The size of the smallest till, which takes 32 KB.
+pub const LEAST_TILL_HOMES: usize = 1024;
+
+/// How far from its home a purse can be. In a till that is half full, one in a thousand finds no place so near.
+pub const TILL_PLACES_SEARCHED: usize = 16;
 
 /// Resting wallets are kept in this many tables, so that a request never waits long for one to grow or be swept.
 pub const ATTIC_SHELVES: usize = 256;
-
-/// Wallets are allocated this many at a time.
-pub const STATES_ALLOCATED_AT_ONCE: usize = 256;

@@ -19,6 +19,7 @@ pub struct Decision {
 }
 
 impl Decision {
+    #[inline]
     pub const fn is_allowed(&self) -> bool {
         self.refusal.is_none()
     }

@@ -11,10 +11,10 @@ use crate::{Explained, Quota};
 /// A structured field's string holds only printable ASCII, so the rest of a name is percent-encoded.
 const ESCAPED_IN_NAME: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%');
 
-/// Reply headers with lower-case names and printable ASCII values. The usual ones allocate nothing.
+/// Reply headers with lower-case names and printable ASCII values.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Headers {
-    values: SmallVec<[u8; 192]>,
+    values: String,
     /// Each name, and where its value starts. It ends where the next one starts.
     starts: SmallVec<[(&'static str, usize); 4]>,
 }
@@ -23,7 +23,7 @@ impl Headers {
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&'static str, &str)> {
         self.starts.iter().enumerate().map(|(position, &(name, start))| {
             let end = self.starts.get(position + 1).map_or(self.values.len(), |next| next.1);
-            (name, str::from_utf8(&self.values[start..end]).expect("values are made of whole strings"))
+            (name, &self.values[start..end])
         })
     }
 
@@ -41,12 +41,15 @@ impl Headers {
 
     /// Starts a header, whose value the calls that follow write.
     pub(crate) fn start(&mut self, name: &'static str) -> &mut Self {
+        // Enough for three rules, so that the usual headers allocate once.
+        self.values.reserve(192_usize.saturating_sub(self.values.len()));
         self.starts.push((name, self.values.len()));
         self
     }
 
+    #[inline]
     pub(crate) fn text(&mut self, text: &str) -> &mut Self {
-        self.values.extend_from_slice(text.as_bytes());
+        self.values.push_str(text);
         self
     }
 
@@ -196,7 +199,6 @@ pub(crate) mod tests {
                 r#"ratelimit: "user";r=3;t=0, "cap";r=800;t=1"#
             ]
         );
-        assert!(!explained.headers().values.spilled());
     }
 
     #[test]

@@ -33,6 +33,10 @@ impl HttpApi {
         let mut written = Text::from_slice(method);
         written.make_ascii_uppercase();
         written.extend_from_slice(if method.is_empty() { b"/" } else { b" /" });
+        if is_plain(path) {
+            written.extend_from_slice(&path[1..]);
+            return Self { written: into_utf8(written), resolved: None };
+        }
         let root = written.len();
         // Parameters go before escapes are decoded, since an escaped `;` is part of a name.
         for (position, segment) in path.split(|byte| *byte == b'/').enumerate() {
@@ -74,6 +78,12 @@ impl HttpApi {
         requests[0].validate()?;
         Ok(requests)
     }
+}
+
+/// Whether every server reads the path just as it is written.
+fn is_plain(path: &[u8]) -> bool {
+    let is_odd = |pair: &[u8]| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | b';' | b'\\']);
+    path.starts_with(b"/") && !path.ends_with(b"/") && !path.windows(2).any(is_odd)
 }
 
 /// Removes dot segments and a trailing slash from the path after `root`. `None` if it has neither.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use allot_net::watch;
 
 use crate::acquire::Lines;
-use crate::engine::{AtOnce, Engine, Purpose};
+use crate::engine::{Engine, Purpose};
 use crate::region::{self, Phase};
 use crate::{Check, Config, Decision, Request, Stats};
 
@@ -49,10 +49,8 @@ impl Limiter {
     /// Otherwise it waits for the region, for the ask timeout at most.
     #[inline]
     pub async fn check(&self, request: &Request<'_>) -> Decision {
-        match self.engine.decide_at_once(request) {
-            AtOnce::Admitted => return Decision::default(),
-            AtOnce::Refused(refusal) => return Decision { refusal: Some(refusal), ..Decision::default() },
-            AtOnce::Undecided => {}
+        if let Some(decision) = self.engine.decide_at_once(request) {
+            return decision;
         }
         let pending = match self.engine.begin(std::slice::from_ref(request), Purpose::Decide, true) {
             Check::Decided(explained) => return explained.decision,
@@ -65,10 +63,8 @@ impl Limiter {
     /// decides, so small limits are not exact and a `closed` rule refuses until the edge holds tokens.
     #[inline]
     pub fn try_check(&self, request: &Request<'_>) -> Decision {
-        match self.engine.decide_at_once(request) {
-            AtOnce::Admitted => return Decision::default(),
-            AtOnce::Refused(refusal) => return Decision { refusal: Some(refusal), ..Decision::default() },
-            AtOnce::Undecided => {}
+        if let Some(decision) = self.engine.decide_at_once(request) {
+            return decision;
         }
         match self.engine.begin(std::slice::from_ref(request), Purpose::Decide, false) {
             Check::Decided(explained) => explained.decision,

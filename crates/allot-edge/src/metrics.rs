@@ -39,8 +39,7 @@ pub fn text(engine: &Engine) -> String {
     page.counter("waited", "Decisions that waited for the region", stats.waited);
     page.counter("outage_decisions", "Decisions that on_outage made", stats.outage_decisions);
     page.counter("skipped", "Times that a rule was skipped for a missing dimension", stats.skipped);
-    let names: BTreeMap<_, _> =
-        rules.matcher.rules().iter().map(|rule| (rule.space.rule, &rule.name)).collect();
+    let names: BTreeMap<_, _> = rules.matcher.rules().map(|rule| (rule.space.rule, &rule.name)).collect();
     let totals = engine.counters.totals.lock().clone();
     page.totals(&totals, |rule| names.get(&rule).copied().cloned());
     page.finish()

@@ -22,6 +22,7 @@ pub struct Request<'a, Cost = u64> {
 
 impl<'a> Request<'a> {
     /// A request that costs one token.
+    #[inline]
     pub const fn new(service: &'a str) -> Self {
         Self { service, api: "", dimensions: &[], cost: 1, costs: &[], peek: false }
     }

@@ -1,27 +1,38 @@
-//! The purse under every interleaving of a few threads.
+//! Purses under every interleaving of a few threads.
 
-#[allow(dead_code, reason = "not all of it is raced")]
+#![allow(dead_code, reason = "not all of it is raced")]
+
 #[path = "../src/engine/purse.rs"]
 mod purse;
+#[path = "../src/engine/till.rs"]
+mod till;
+#[path = "../src/engine/word.rs"]
+mod word;
 
-/// Small enough to explore: the first collision has the purse striped.
+/// Small enough to explore: the first collision has a purse striped.
 mod bounds {
     pub const PURSE_STRIPES: usize = 2;
-    pub const COLLISIONS_BEFORE_STRIPING: u32 = 1;
+    pub const COLLISIONS_BEFORE_STRIPING: u64 = 1;
+    pub const MAX_STRIPED_PURSES: usize = 1;
+    pub const TILL_PLACES_SEARCHED: usize = 2;
 }
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use allot_lease::{Moment, Price};
-use loom::sync::{Arc, atomic};
+use loom::sync::atomic;
 use loom::thread;
 
 use self::atomic::Ordering::{Acquire, Relaxed, Release};
-use self::purse::{Loan, Outlook, Purse};
+use self::purse::{Loan, OwnPurse, Purse};
+use self::till::{Print, Till};
 
-const FINGERPRINT: u64 = 7;
+const THREE: Price = Price { needs: 3, spends: 3 };
+const PRINT: Print = Print(7, 7);
+/// Has the same home.
+const OTHER_PRINT: Print = Print(8, 8);
 
 /// Orders its readers after its writer, as the real one does, but where loom can see it.
 #[derive(Debug, Default)]
@@ -42,56 +53,94 @@ impl<T> OnceBox<T> {
     }
 }
 
-fn explore(test: impl Fn() + Send + Sync + 'static) {
-    let mut model = loom::model::Builder::new();
-    model.preemption_bound = Some(2);
-    model.check(test);
+fn zeroed_words(count: usize) -> Box<[atomic::AtomicU64]> {
+    (0..count).map(|_| atomic::AtomicU64::new(0)).collect()
 }
 
-fn lend(purse: &Purse, tokens: u64) {
-    let loan =
-        Loan { fingerprint: FINGERPRINT, tokens, valid_until: Moment::NEVER, outlook: Outlook::Unknown };
-    assert_eq!(purse.refill(loan, || (0, Duration::ZERO), || 0), tokens);
+fn explore(test: impl Fn(Arc<Till>) + Send + Sync + 'static) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(2);
+    model.check(move || test(Arc::new(Till::new(2))));
+}
+
+fn lend(purse: &mut OwnPurse, loan: Loan) {
+    purse.refill(loan, || (0, Duration::ZERO), || 0);
+}
+
+const fn tokens(tokens: u64) -> Loan {
+    Loan::Tokens { tokens, until: Moment::NEVER, then_asks: false }
+}
+
+fn pay_three(till: &Till, thread: usize) -> Option<Purse<'_>> {
+    Purse::find(till, PRINT, || thread)
+        .filter(|purse| purse.can_pay(THREE, Moment(0)) && purse.pay(THREE, false))
 }
 
 /// Two spenders, one of which takes its payment back, against a wallet that sweeps and refills.
 #[test]
 fn no_token_is_made_or_lost() {
     static WAS_STRIPED: AtomicBool = AtomicBool::new(false);
-    explore(|| {
-        let purse = Arc::new(Purse::default());
-        lend(&purse, 7);
-        let spender = |index: usize, keeps: bool| {
-            let purse = purse.clone();
+    explore(|till| {
+        let mut purse = OwnPurse::new(&till, PRINT).unwrap();
+        lend(&mut purse, tokens(7));
+        let spenders = [(0, true), (1, false)].map(|(index, keeps)| {
+            let till = till.clone();
             thread::spawn(move || {
-                let receipt = purse.pay(Price::new(3, false), false, FINGERPRINT, Moment(0), || index);
-                receipt.filter(|_| !keeps).inspect(|receipt| receipt.undo());
-                i64::from(keeps && receipt.is_some())
+                u32::from(pay_three(&till, index).is_some_and(|paid| keeps || !paid.undo(THREE, false)))
             })
-        };
-        let spenders = [spender(0, true), spender(1, false)];
+        });
         let first = purse.sweep();
-        lend(&purse, first.tokens_left);
-        let admitted: i64 = spenders.into_iter().map(|spender| spender.join().unwrap()).sum();
+        lend(&mut purse, tokens(7 - first.tokens_spent));
+        let paid: u32 = spenders.into_iter().map(|spender| spender.join().unwrap()).sum();
         let last = purse.sweep();
-        assert_eq!(first.requests + last.requests, admitted);
-        assert_eq!(last.tokens_left, 7 - 3 * admitted as u64);
-        WAS_STRIPED.fetch_or(purse.estimate().is_some(), Relaxed);
+        assert_eq!(first.requests + last.requests, paid);
+        assert_eq!(first.tokens_spent + last.tokens_spent, 3 * u64::from(paid));
+        WAS_STRIPED.fetch_or(Purse::find(&till, PRINT, || 0).unwrap().estimate(&till).is_some(), Relaxed);
     });
     assert!(WAS_STRIPED.load(Relaxed));
 }
 
 #[test]
+fn nobody_spends_from_the_next_purse_in_the_same_place() {
+    for is_striped in [false, true] {
+        explore(move |till| {
+            let purse_with_tokens = |print| {
+                let mut purse = OwnPurse::new(&till, print).unwrap();
+                let tag = till.find(print).unwrap().0.tag();
+                tag.store(is_striped.into(), Release);
+                lend(&mut purse, tokens(8));
+                purse
+            };
+            let mut purse = purse_with_tokens(PRINT);
+            let spender = thread::spawn({
+                let till = till.clone();
+                move || pay_three(&till, 0).is_some()
+            });
+            let first = purse.sweep();
+            drop(purse);
+            let mut next = purse_with_tokens(OTHER_PRINT);
+            assert_eq!(first.requests, u32::from(spender.join().unwrap()));
+            assert_eq!(next.sweep().tokens_spent, 0);
+        });
+    }
+}
+
+#[test]
 fn every_refusal_is_counted_once() {
-    explore(|| {
-        let purse = Arc::new(Purse::default());
+    const REFUSAL: Loan = Loan::Refusal { until: Moment(1 << 30), retry_at: Moment(1 << 31) };
+    explore(|till| {
+        let mut purse = OwnPurse::new(&till, PRINT).unwrap();
+        lend(&mut purse, REFUSAL);
         let refusers = [0, 1].map(|index| {
-            let purse = purse.clone();
-            thread::spawn(move || purse.count_refusal(Moment(1), || index))
+            let till = till.clone();
+            thread::spawn(move || {
+                let purse = Purse::find(&till, PRINT, || index).filter(|it| it.retry_at(Moment(1)).is_some());
+                u32::from(purse.is_some_and(|purse| purse.count_refusal(Moment(1))))
+            })
         });
         let first = purse.sweep();
-        lend(&purse, 0);
-        refusers.into_iter().for_each(|refuser| refuser.join().unwrap());
-        assert_eq!(first.refusals + purse.sweep().refusals, 2);
+        lend(&mut purse, REFUSAL);
+        let repeated: u32 = refusers.into_iter().map(|refuser| refuser.join().unwrap()).sum();
+        assert_eq!(first.refusals + purse.sweep().refusals, repeated);
     });
 }

@@ -22,6 +22,8 @@ pub const BURSTY_FOR: Duration = millis(30_000);
 pub const BURST_GAP: std::ops::Range<Duration> = millis(300)..millis(2500);
 /// The part of the allowance that edges may admit between them before they have asked.
 pub const CREDIT_PERCENT: u64 = 1;
+/// A float is this fraction of an edge's credit. Ten seconds see two at most, so floats add 0.125% of the allowance.
+pub const FLOATS_PER_CREDIT: u64 = 16;
 /// A limit with a longer period is exact: it gets no debt, credit or stretch.
 pub const LONGEST_INEXACT_PERIOD: Duration = millis(60_000);
 /// Edges hold at most one part in this many of what remains of an exact limit, so that kills lose little of a quota.

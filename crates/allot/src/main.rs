@@ -27,6 +27,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::output::Format;
 
+/// A sidecar allocates for every call, and a node must give back what a flood of keys took.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Rate limits for a whole fleet, decided locally from leased tokens.
 #[derive(Parser)]
 #[command(name = "allot", version)]

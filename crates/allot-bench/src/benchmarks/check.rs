@@ -16,7 +16,9 @@ use crate::report::{Row, Unit};
 use crate::{Bench, allocations};
 
 const CHECKS_BETWEEN_CLOCK_READS: usize = 2048;
-const WARM_UP: Duration = Duration::from_millis(700);
+/// Long enough for grants to grow to the size that the demand calls for.
+const WARM_UP: Duration = Duration::from_secs(2);
+const PEER_WARM_UP: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy)]
 pub struct Traffic {
@@ -117,12 +119,12 @@ impl<'b> Timer<'b> {
     }
 
     /// Brings every key to its steady state.
-    fn warm_up(&self, admit: &(impl AsyncFn(&String) -> bool + Sync)) -> Result<()> {
+    fn warm_up(&self, span: Duration, admit: &(impl AsyncFn(&String) -> bool + Sync)) -> Result<()> {
         for _ in 0..if self.traffic.is_admitted { 1 } else { 2 } {
             let keys = futures_util::stream::iter(&self.keys.names);
             self.bench.runtime.block_on(keys.for_each_concurrent(128, async |key| _ = admit(key).await));
         }
-        self.run(1, WARM_UP, admit).map(drop)
+        self.run(1, span, admit).map(drop)
     }
 
     fn measure(
@@ -144,7 +146,7 @@ impl<'b> Timer<'b> {
         admit: impl Fn(&String) -> bool + Sync,
     ) -> Result<[Timing; N]> {
         let admit = async |tenant: &String| admit(tenant);
-        self.warm_up(&admit)?;
+        self.warm_up(PEER_WARM_UP, &admit)?;
         try_map(threads, |threads| self.measure(threads, self.bench.span(1.0), &admit))
     }
 
@@ -159,7 +161,7 @@ impl<'b> Timer<'b> {
         let edge = region.edge()?;
         let limiter = &edge.limiter;
         let admit = async |tenant: &String| admit(limiter, tenant).await;
-        self.warm_up(&admit)?;
+        self.warm_up(WARM_UP, &admit)?;
         try_map(threads, |threads| {
             let before = limiter.stats();
             let (timing, after) = (self.measure(threads, self.bench.span(2.0), &admit)?, limiter.stats());

@@ -1,123 +1,190 @@
 //! The decision that the purses can make by themselves, with no lock and no allocation.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use allot_lease::{Contact, Moment, Price};
 use allot_net::thread_slot;
-use allot_rules::{CompiledLimit, CompiledRule, Match};
-use smallvec::SmallVec;
+use allot_rules::{CompiledRule, Match};
+use arrayvec::ArrayVec;
+use smol_str::SmolStr;
 
-use super::charge::{hopeless, name_of};
-use super::purse::{Outlook, Purse, Receipt};
+use super::purse::Purse;
 use super::table::KeyRef;
-use super::{Engine, moment};
-use crate::{Reason, Refusal, Request};
+use super::{Engine, Rules, moment};
+use crate::bounds::MAX_BUCKETS_AT_ONCE;
+use crate::{Decision, Reason, Refusal, Request};
 
-/// Not an `Option<Decision>`, whose copying would be a tenth of the time of an admission.
-pub enum AtOnce {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outcome {
     Admitted,
-    Refused(Refusal),
+    Refused { wait_ns: u64 },
     Undecided,
 }
 
-/// How a request stands, as one bucket after another is tried.
+/// One of a request's buckets.
 #[derive(Clone, Copy)]
-enum Standing<'g> {
-    Paid,
-    /// A purse could not pay. Unless another refuses, it is for the wallets to decide.
-    Unpaid,
-    /// By the bucket with the longest wait.
-    Refused {
-        rule: &'g CompiledRule,
-        purse: &'g Purse,
-        retry_at: Moment,
-    },
-    ForTheWallets,
+struct Found<'r> {
+    rule: &'r CompiledRule,
+    purse: Purse<'r>,
+    price: Price,
 }
 
-impl<'g> Standing<'g> {
-    #[inline]
-    fn note_unpaid(
-        &mut self,
-        rule: &'g CompiledRule,
-        limit: &CompiledLimit,
-        purse: &'g Purse,
-        price: Price,
-        now: Moment,
-    ) {
-        *self = match (purse.outlook(limit.fingerprint, now), *self) {
-            (Outlook::NeverRefuses, _) if hopeless(&limit.limit, price).is_some() => Self::ForTheWallets,
-            (Outlook::NeverRefuses, Self::Paid) => Self::Unpaid,
-            (Outlook::NeverRefuses, standing) => standing,
-            (Outlook::Refuses { retry_at, .. }, standing) if price.spends == 1 => match standing {
-                Self::Refused { retry_at: later, .. } if later > retry_at => standing,
-                _ => Self::Refused { rule, purse, retry_at },
-            },
-            _ => Self::ForTheWallets,
-        };
-    }
+/// The purses of a request's buckets, as one rule after another is tried.
+struct Gathered<'r> {
+    found: ArrayVec<Found<'r>, MAX_BUCKETS_AT_ONCE>,
+    all_can_pay: bool,
 }
 
 impl Engine {
     /// Admits the request if the purse of each of its buckets can pay, and refuses it if one of them has a refusal
     /// to repeat. Otherwise it changes nothing.
-    pub fn decide_at_once(&self, request: &Request<'_>) -> AtOnce {
-        let rules = self.rules.load();
-        let guard = self.table.guard();
-        let now = moment(self.clock.now_coarse());
-        let mut receipts = SmallVec::<[Receipt<'_>; 8]>::new();
-        let (mut standing, mut has_shadow, mut skipped) = (Standing::Paid, false, 0);
-        rules.matcher.visit(
+    #[inline(always)]
+    pub fn decide_at_once(&self, request: &Request<'_>) -> Option<Decision> {
+        // A whole decision, written in pieces there and copied here, would stall for a quarter of the check.
+        let mut rule = SmolStr::default();
+        let refusal = match self.try_purses(request, &mut rule) {
+            Outcome::Admitted => None,
+            Outcome::Refused { wait_ns } => Some(Refusal {
+                rule,
+                reason: Reason::Limit,
+                retry_after: Some(Duration::from_nanos(wait_ns)),
+            }),
+            Outcome::Undecided => return None,
+        };
+        Some(Decision { refusal, waited: false, outage: false })
+    }
+
+    fn try_purses(&self, request: &Request<'_>, refused_by: &mut SmolStr) -> Outcome {
+        let (rules, now) = (self.rules.load(), moment(self.clock.now_coarse()));
+        let rules = &**rules;
+        let (mut gathered, mut is_whole) = (Gathered { found: ArrayVec::new(), all_can_pay: true }, true);
+        rules.matcher.select(
             request.service,
             request.api,
             request.dimensions,
             #[inline(always)]
-            |found| match found {
-                _ if matches!(standing, Standing::ForTheWallets) => {}
-                Match::Bucket { rule, limit, values } => {
-                    let Some(slot) = self.table.get(&KeyRef { space: rule.space, values }, &guard) else {
-                        return standing = Standing::ForTheWallets;
-                    };
-                    has_shadow |= rule.space.shadow;
-                    let price = Price::new(request.cost_in(rule.unit.as_deref()), request.peek);
-                    match slot.purse.pay(price, request.peek, limit.fingerprint, now, thread_slot) {
-                        Some(receipt) => receipts.push(receipt),
-                        None => standing.note_unpaid(rule, limit, &slot.purse, price, now),
-                    }
-                }
-                Match::Missing { .. } => standing = Standing::ForTheWallets,
-                Match::Skipped { rule } => skipped += u64::from(!rule.space.shadow),
+            |selected| {
+                // A purse's print settles its limit, so the limit need not be looked up.
+                is_whole &= match rules.matcher.only_bucket(selected) {
+                    Some(values) => self.gather(rules, selected.rule, values, request, now, &mut gathered),
+                    None => false,
+                };
             },
         );
-        let count_skipped = || {
-            if skipped > 0 {
-                self.counters.skipped.fetch_add(skipped, Relaxed);
+        if is_whole {
+            self.conclude(rules, &gathered, request, now, refused_by)
+        } else {
+            self.try_resolved(rules, request, now, refused_by)
+        }
+    }
+
+    /// The same where some rule has a shadow twin, lacks a dimension, is unlimited for this key, or has no purse.
+    #[inline(never)]
+    fn try_resolved(
+        &self,
+        rules: &Rules,
+        request: &Request<'_>,
+        now: Moment,
+        refused_by: &mut SmolStr,
+    ) -> Outcome {
+        let (mut gathered, mut is_whole) = (Gathered { found: ArrayVec::new(), all_can_pay: true }, true);
+        let mut skipped = 0;
+        rules.matcher.visit(request.service, request.api, request.dimensions, |found| match found {
+            Match::Bucket { rule, values, .. } => {
+                is_whole &= self.gather(rules, rule, values, request, now, &mut gathered);
             }
+            Match::Missing { .. } => is_whole = false,
+            Match::Skipped { rule } => skipped += u64::from(!rule.space.shadow),
+        });
+        let outcome = if is_whole {
+            self.conclude(rules, &gathered, request, now, refused_by)
+        } else {
+            Outcome::Undecided
         };
-        if matches!(standing, Standing::Paid) {
-            count_skipped();
-            return AtOnce::Admitted;
+        if outcome != Outcome::Undecided && skipped > 0 {
+            self.counters.skipped.fetch_add(skipped, Relaxed);
         }
-        receipts.iter().for_each(|receipt| receipt.undo());
-        match standing {
-            // A shadow bucket may have to count the hit, and in an outage the edge's own bucket decides.
-            Standing::Refused { rule, purse, retry_at }
-                if !has_shadow && matches!(self.contact(), Contact::Answering { .. }) =>
-            {
-                count_skipped();
-                purse.count_refusal(now, thread_slot);
-                let retry_after = Some(retry_at.since(now));
-                AtOnce::Refused(Refusal { rule: name_of(rule), reason: Reason::Limit, retry_after })
+        outcome
+    }
+
+    /// Returns whether the bucket has a purse.
+    #[inline(always)]
+    fn gather<'r>(
+        &self,
+        rules: &'r Rules,
+        rule: &'r CompiledRule,
+        values: &[u8],
+        request: &Request<'_>,
+        now: Moment,
+        gathered: &mut Gathered<'r>,
+    ) -> bool {
+        let Some(print) = self.print(rules, rule, values, request.dimensions) else { return false };
+        let Some(purse) = Purse::find(&rules.till, print, thread_slot) else { return false };
+        let price = Price::new(request.cost_in(rule.unit.as_deref()), request.peek);
+        gathered.all_can_pay &= purse.can_pay(price, now);
+        gathered.found.try_push(Found { rule, purse, price }).is_ok()
+    }
+
+    #[inline(always)]
+    fn conclude(
+        &self,
+        rules: &Rules,
+        Gathered { found, all_can_pay }: &Gathered<'_>,
+        request: &Request<'_>,
+        now: Moment,
+        refused_by: &mut SmolStr,
+    ) -> Outcome {
+        if !all_can_pay {
+            let Some((rule, retry_at)) = self.repeat_refusal(found, now) else { return Outcome::Undecided };
+            *refused_by = rule.label.clone();
+            return Outcome::Refused { wait_ns: retry_at.0 - now.0 };
+        }
+        let Some(unpaid) = found.iter().position(|found| !found.purse.pay(found.price, request.peek)) else {
+            return Outcome::Admitted;
+        };
+        self.undo(rules, &found[..unpaid], request);
+        Outcome::Undecided
+    }
+
+    /// Another thread got to a later purse first.
+    #[cold]
+    fn undo(&self, rules: &Rules, paid: &[Found<'_>], request: &Request<'_>) {
+        for swept in paid.iter().filter(|paid| !paid.purse.undo(paid.price, request.peek)) {
+            let (table, now) = (self.pin(), self.now());
+            rules.matcher.visit(request.service, request.api, request.dimensions, |found| {
+                if let Match::Bucket { rule, values, .. } = found
+                    && std::ptr::eq(rule, swept.rule)
+                    && let Some(slot) = table.get(&KeyRef { space: rule.space, values })
+                {
+                    self.update(slot, now, |state| state.undo(swept.price, now.at));
+                }
+            });
+        }
+    }
+
+    /// The refusal with the longest wait, unless a wallet might have a longer one.
+    #[inline(always)]
+    fn repeat_refusal<'r>(&self, found: &[Found<'r>], now: Moment) -> Option<(&'r CompiledRule, Moment)> {
+        let mut longest: Option<(&Found<'_>, Moment)> = None;
+        for found @ Found { rule, purse, price } in found {
+            // A shadow bucket may have to count the hit.
+            if rule.space.shadow {
+                return None;
+            } else if !(purse.never_refuses() && price.needs == 1 || purse.can_pay(*price, now)) {
+                let retry_at = purse.retry_at(now).filter(|_| price.spends == 1)?;
+                longest = longest.filter(|(_, later)| *later > retry_at).or(Some((found, retry_at)));
             }
-            _ => AtOnce::Undecided,
         }
+        let (Found { rule, purse, .. }, retry_at) = longest?;
+        // In an outage the edge's own bucket decides.
+        (matches!(self.contact(), Contact::Answering { .. }) && purse.count_refusal(now))
+            .then_some((*rule, retry_at))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use allot_lease::message::Answer;
     use allot_lease::{Micro, Wallet};
     use allot_rules::{Matcher, RuleBook};
@@ -146,8 +213,8 @@ mod tests {
 
     fn with_wallet<R>(engine: &Engine, rule: &str, act: impl FnOnce(&mut Wallet) -> R) -> R {
         let (key, table) = (engine.rules().matcher.bucket(rule, false, &[]).unwrap().key, engine.pin());
-        let entry = table.get_key_value(&KeyRef::from(&key)).unwrap().into();
-        engine.update(entry, engine.now(), |state| act(&mut state.wallet))
+        let slot = table.get(&KeyRef::from(&key)).unwrap();
+        engine.update(slot, engine.now(), |state| act(&mut state.wallet))
     }
 
     /// The region grants `hold` tokens, or with none says that the bucket is empty.
@@ -163,7 +230,7 @@ mod tests {
     }
 
     fn refusal_by_wallets(engine: &Engine) -> Refusal {
-        assert!(matches!(engine.decide_at_once(&REQUEST), AtOnce::Undecided));
+        assert_eq!(engine.decide_at_once(&REQUEST), None);
         let Check::Decided(explained) = engine.begin(&[REQUEST], Purpose::Decide, true) else {
             panic!("it waits")
         };
@@ -182,7 +249,7 @@ mod tests {
     fn a_repeated_refusal_is_counted_and_spends_nothing() {
         let engine = refusing_engine();
         for _ in 0..20 {
-            let AtOnce::Refused(refusal) = engine.decide_at_once(&REQUEST) else { panic!("not refused") };
+            let refusal = engine.decide_at_once(&REQUEST).unwrap().refusal.unwrap();
             assert_eq!((&*refusal.rule, refusal.reason), ("b", Reason::Limit));
             assert!((3590..=3600).contains(&refusal.retry_after.unwrap().as_secs()));
         }
@@ -202,7 +269,7 @@ mod tests {
         for change in changes {
             let engine = refusing_engine();
             change(&engine);
-            assert!(matches!(engine.decide_at_once(&REQUEST), AtOnce::Undecided));
+            assert_eq!(engine.decide_at_once(&REQUEST), None);
         }
     }
 
@@ -210,7 +277,7 @@ mod tests {
     fn only_the_refusal_of_one_token_is_repeated() {
         let engine = refusing_engine();
         for request in [REQUEST.cost(0), REQUEST.cost(2), REQUEST.peek()] {
-            assert!(matches!(engine.decide_at_once(&request), AtOnce::Undecided));
+            assert_eq!(engine.decide_at_once(&request), None);
         }
     }
 
@@ -219,7 +286,7 @@ mod tests {
         let engine = engine_with(["1/2h", "1/hour"]);
         answer(&engine, "b", 0);
         assert_eq!(refusal_by_wallets(&engine).rule, "b");
-        assert!(matches!(engine.decide_at_once(&REQUEST), AtOnce::Refused(_)));
+        assert!(!engine.decide_at_once(&REQUEST).unwrap().is_allowed());
         answer(&engine, "a", 0);
         assert_eq!(refusal_by_wallets(&engine).rule, "a");
     }

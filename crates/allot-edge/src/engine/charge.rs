@@ -8,8 +8,9 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::Engine;
-use super::purse::{Outlook, Receipt};
-use super::table::{Entry, Slot};
+use super::purse::{OwnPurse, Purse};
+use super::table::Handle;
+use super::till::{Print, Till};
 use crate::{Explained, Quota, Reason, Refusal};
 
 /// What one request asks of one bucket.
@@ -17,7 +18,8 @@ use crate::{Explained, Quota, Reason, Refusal};
 pub struct Terms {
     pub rule: SmolStr,
     pub limit: Limit,
-    pub fingerprint: u64,
+    /// Of the bucket's purse under this limit.
+    pub print: Option<Print>,
     /// The engine's count of rule changes when the limit was resolved.
     pub rules: u32,
     pub price: Price,
@@ -41,18 +43,12 @@ pub enum AskState {
     Refused,
 }
 
-/// Copies a short name, since counting references to it would have every thread write one cache line.
-#[inline]
-pub fn name_of(rule: &CompiledRule) -> SmolStr {
-    if rule.name.len() <= 23 { SmolStr::new_inline(&rule.name) } else { rule.name.clone().into() }
-}
-
 impl Terms {
     pub fn new(rule: &CompiledRule, limit: &CompiledLimit, rules: u32, price: Price) -> Self {
         Self {
-            rule: name_of(rule),
+            rule: rule.label.clone(),
             limit: limit.limit,
-            fingerprint: limit.fingerprint,
+            print: None,
             rules,
             price,
             is_peek: false,
@@ -81,25 +77,29 @@ impl Terms {
 
 #[derive(Debug)]
 pub struct Charge<'g> {
-    pub entry: Entry<'g>,
+    pub slot: &'g Handle,
     pub terms: Terms,
 }
 
 pub type Charges<'g> = SmallVec<[Charge<'g>; 6]>;
 
-impl<'g> Charge<'g> {
-    fn pay_from_purse(&self, now: Now) -> Option<Receipt<'g>> {
-        let Terms { price, is_peek, fingerprint, .. } = self.terms;
-        self.entry.slot.purse.pay(price, is_peek, fingerprint, now.at, allot_net::thread_slot)
+impl Charge<'_> {
+    fn purse<'t>(&self, till: &'t Till) -> Option<Purse<'t>> {
+        Purse::find(till, self.terms.print?, allot_net::thread_slot)
+    }
+
+    fn pay_from_purse<'t>(&self, till: &'t Till, now: Now) -> Option<Purse<'t>> {
+        let Terms { price, is_peek, .. } = self.terms;
+        self.purse(till).filter(|purse| purse.can_pay(price, now.at) && purse.pay(price, is_peek))
     }
 
     fn is_shadow(&self) -> bool {
-        self.entry.key.space.shadow
+        self.slot.key.space.shadow
     }
 }
 
-enum Payment<'g> {
-    Purse(Receipt<'g>),
+enum Payment<'t> {
+    Purse(Purse<'t>),
     Wallet(Source),
 }
 
@@ -139,24 +139,26 @@ pub const fn hopeless(limit: &Limit, price: Price) -> Option<Obstacle> {
 
 impl Engine {
     /// `Ok(None)` if only the region can tell.
-    fn pay<'g>(
+    fn pay<'t>(
         &self,
-        charge: &Charge<'g>,
+        charge: &Charge<'_>,
+        till: &'t Till,
         contact: Contact,
         now: Now,
-    ) -> Result<Option<Payment<'g>>, Obstacle> {
+    ) -> Result<Option<Payment<'t>>, Obstacle> {
         let terms = &charge.terms;
         if let Some(obstacle) = hopeless(&terms.limit, terms.price) {
             return Err(obstacle);
         } else if terms.ask != AskState::Granted
-            && let Some(receipt) = charge.pay_from_purse(now)
+            && let Some(purse) = charge.pay_from_purse(till, now)
         {
-            return Ok(Some(Payment::Purse(receipt)));
+            return Ok(Some(Payment::Purse(purse)));
         }
         self.charge_wallet(charge, now, |wallet| {
             if terms.ask == AskState::Granted {
                 return Ok(Some(Payment::Wallet(wallet.pay_asked(terms.price, terms.requests(), now.at))));
             }
+            self.crowd().into_iter().for_each(|edges| wallet.draw_float(edges, now));
             match wallet.pay(terms.price, terms.requests(), contact, now) {
                 Ok(source) => Ok(Some(Payment::Wallet(source))),
                 Err(Denial::MustAsk) if terms.ask == AskState::Refused => {
@@ -179,6 +181,8 @@ impl Engine {
         contact: Contact,
         now: Now,
     ) -> Option<Explained> {
+        let rules = self.rules.load();
+        let till = &*rules.till;
         let mut payments = SmallVec::<[(usize, Payment<'_>); 6]>::new();
         let mut obstacles = SmallVec::<[(Obstacle, usize); 4]>::new();
         let (mut must_ask, mut explained) = (false, Explained::default());
@@ -186,9 +190,11 @@ impl Engine {
             if charge.is_shadow() || charge.terms.is_repeat {
                 continue;
             }
-            let paid = self.pay(charge, contact, now);
-            let is_local =
-                matches!(paid, Ok(Some(Payment::Purse(_) | Payment::Wallet(Source::Grant | Source::Ask))));
+            let paid = self.pay(charge, till, contact, now);
+            let is_local = matches!(
+                paid,
+                Ok(Some(Payment::Purse(_) | Payment::Wallet(Source::Grant | Source::Float | Source::Ask)))
+            );
             let is_certain = matches!(paid, Err(Obstacle::ZeroLimit | Obstacle::CostTooLarge));
             explained.decision.outage |= matches!(contact, Contact::Lost { .. }) && !is_local && !is_certain;
             // What an ask got goes back with the next report, so it is needed again.
@@ -205,7 +211,10 @@ impl Engine {
             for (index, payment) in payments {
                 let charge @ Charge { terms, .. } = &charges[index];
                 match payment {
-                    Payment::Purse(receipt) => receipt.undo(),
+                    Payment::Purse(purse) if purse.undo(terms.price, terms.is_peek) => {}
+                    Payment::Purse(_) => {
+                        self.charge_slot(charge, now, |state| state.undo(terms.price, now.at))
+                    }
                     Payment::Wallet(source) => {
                         self.charge_wallet(charge, now, |wallet| {
                             wallet.repay(source, terms.price, terms.requests(), now)
@@ -227,17 +236,17 @@ impl Engine {
         for charge in charges.iter().filter(|charge| charge.is_shadow()) {
             // As if it were enforced, in place of its rule's enforced version.
             let same_rule =
-                |&(_, index): &(_, usize)| charges[index].entry.key.space.rule == charge.entry.key.space.rule;
+                |&(_, index): &(_, usize)| charges[index].slot.key.space.rule == charge.slot.key.space.rule;
             if obstacles.iter().all(same_rule) && !charge.terms.is_repeat && !charge.terms.is_peek {
-                self.record_hit(charge, now);
+                self.record_hit(charge, till, now);
             }
         }
         if explain {
             for charge in charges.iter() {
-                let same_bucket =
-                    |&&(_, index): &&(_, usize)| std::ptr::eq(charges[index].entry.slot, charge.entry.slot);
+                let same_bucket = |&&(_, index): &&(_, usize)| std::ptr::eq(charges[index].slot, charge.slot);
                 self.explain(
                     charge,
+                    till,
                     obstacles.iter().find(same_bucket).map(|&(it, payer)| (it, charges[payer].terms.price)),
                     now,
                     &mut explained,
@@ -260,8 +269,8 @@ impl Engine {
         });
     }
 
-    fn record_hit(&self, charge: &Charge<'_>, now: Now) {
-        if charge.pay_from_purse(now).is_none() {
+    fn record_hit(&self, charge: &Charge<'_>, till: &Till, now: Now) {
+        if charge.pay_from_purse(till, now).is_none() {
             self.charge_wallet(charge, now, |wallet| wallet.record_hit(charge.terms.price, now.at));
         }
     }
@@ -270,23 +279,24 @@ impl Engine {
     fn explain(
         &self,
         charge: &Charge<'_>,
+        till: &Till,
         obstacle: Option<(Obstacle, Price)>,
         now: Now,
         explained: &mut Explained,
     ) {
-        let Charge { entry, terms } = charge;
-        let Slot { purse, state } = entry.slot;
+        let Charge { slot, terms } = charge;
+        let (purse, state) = (charge.purse(till), &slot.state);
         if charge.is_shadow() {
-            let may_be_dry = purse.outlook(terms.fingerprint, now.at) != Outlook::NeverRefuses;
+            let may_be_dry = !purse.is_some_and(Purse::never_refuses);
             if may_be_dry && state.lock().wallet.seems_dry(now) {
                 explained.shadow_refusal = Some(terms.rule.clone());
             }
             return;
         }
-        let (remaining, until_full) = purse.estimate().unwrap_or_else(|| {
+        let (remaining, until_full) = purse.and_then(|purse| purse.estimate(till)).unwrap_or_else(|| {
             let mut state = state.lock();
             // The purse is read and not swept, which would send every other thread to the wallet.
-            let spent_unseen = state.lent.saturating_sub(purse.tokens_left());
+            let spent_unseen = state.purse.as_ref().map_or(0, OwnPurse::tokens_spent);
             state.wallet.remaining(spent_unseen, now)
         });
         let (remaining, reset) = match obstacle {

@@ -1,17 +1,17 @@
 //! What request threads leave for the driver.
 
 use allot_lease::Moment;
-use allot_rules::BucketKey;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::table::Handle;
 use super::waiter::Waiter;
 use crate::bounds::MAX_WAITING;
 
 #[derive(Debug, Default)]
 pub struct Mail {
     /// Wallets to look at, and when.
-    pub looks: Vec<(Moment, BucketKey)>,
+    pub looks: Vec<(Moment, Handle)>,
     pub waiters: Vec<Waiter>,
 }
 
@@ -20,6 +20,8 @@ struct State {
     mail: Mail,
     /// Nothing that is due later than this needs to wake the driver.
     driver_wakes_at: Moment,
+    /// The driver makes no look sooner than this.
+    looks_pause_until: Moment,
     /// Waiters that the driver has collected and not yet decided.
     waiting: usize,
     is_closed: bool,
@@ -32,11 +34,11 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn post_look(&self, at: Moment, key: &BucketKey) {
+    pub fn post_look(&self, at: Moment, slot: &Handle) {
         let mut state = self.state.lock();
         if !state.is_closed {
-            state.mail.looks.push((at, key.clone()));
-            self.wake_by(at, state);
+            state.mail.looks.push((at, slot.clone()));
+            self.wake_by(at.max(state.looks_pause_until), state);
         }
     }
 
@@ -67,10 +69,10 @@ impl Inbox {
     }
 
     /// Waits for mail that is due before `until`. The driver still has `waiting` waiters.
-    pub async fn sleep(&self, until: Moment, waiting: usize) {
+    pub async fn sleep(&self, until: Moment, looks_pause_until: Moment, waiting: usize) {
         {
             let mut state = self.state.lock();
-            state.waiting = waiting;
+            (state.waiting, state.looks_pause_until) = (waiting, looks_pause_until);
             if !state.mail.waiters.is_empty() || !state.mail.looks.is_empty() {
                 return;
             }

@@ -15,60 +15,72 @@ mod attic;
 mod charge;
 mod counters;
 mod inbox;
+mod lending;
+mod print;
 mod purse;
 mod table;
+mod till;
 mod waiter;
+mod word;
 
 use std::sync::Arc;
 use std::sync::atomic::{self, AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use allot_lease::{Contact, Moment, Now, OVERFLOW_VALUES, Price, Wallet, seeded_hasher};
-use allot_net::{Clock, thread_slot};
-use allot_rules::{BucketKey, Cursor, KeySpace, KeyValues, MAX_TOKENS, Match, Matcher, RuleBook};
+use allot_net::Clock;
+use allot_rules::{
+    BucketKey, CompiledRule, Cursor, KeySpace, KeyValues, MAX_TOKENS, Match, Matcher, RuleBook,
+};
 use arc_swap::ArcSwap;
+use bytemuck::zeroed_slice_box as zeroed_words;
 use once_cell::race::OnceBox;
 use tokio::sync::oneshot;
 
-pub use self::at_once::AtOnce;
 use self::attic::Attic;
+use self::charge::Terms;
 pub use self::charge::{AskState, Charge, Charges};
-use self::charge::{Terms, name_of};
 use self::counters::Counters;
 pub use self::counters::Stats;
 use self::inbox::Inbox;
 pub use self::inbox::Mail;
-use self::purse::{Loan, Outlook};
-pub use self::table::{Entry, KeyRef, Pinned, SlotState};
-use self::table::{Key, Slot, Table};
+use self::print::Printer;
+use self::table::Table;
+pub use self::table::{Handle, KeyRef, Pinned};
+use self::till::{Print, Till};
 pub use self::waiter::{Check, Pending, Purpose, Waiter};
-use crate::bounds::{self, COARSE_CLOCK_LAG, SPARE_WALLETS};
+use crate::bounds::{self, CROWDED_WALLETS, LEAST_TILL_HOMES, SPARE_WALLETS};
 use crate::{Config, Decision, Explained, Reason, Refusal, Request};
 
+/// All that a check reads, behind one pointer.
+#[derive(Clone)]
 pub struct Rules {
     pub matcher: Matcher,
     /// `None` until the edge has rules.
     pub cursor: Option<Cursor>,
     /// Counts the changes.
     changes: u32,
+    till: Arc<Till>,
 }
 
 /// What request threads and the driver share.
 pub struct Engine {
     rules: ArcSwap<Rules>,
     table: Table,
+    printer: Printer,
     pub clock: Clock,
     pub ask_timeout: Duration,
     pub max_wallets: usize,
     rule_changes: AtomicU32,
     /// Zero while no leader answers.
     edges: AtomicU32,
+    /// The same, but kept through an outage.
+    edges_last_heard: AtomicU32,
     last_sent: AtomicU64,
     /// The region's UTC less this edge's monotonic time.
     utc_offset_ns: AtomicI64,
     // Written often, so kept off the cache lines above.
     wallets_made: Box<AtomicU64>,
-    room: Box<table::Room>,
     pub attic: Box<Attic>,
     pub inbox: Box<Inbox>,
     pub counters: Box<Counters>,
@@ -82,20 +94,22 @@ fn moment(monotonic: Duration) -> Moment {
 impl Engine {
     pub fn new(config: &Config) -> Self {
         let matcher = Matcher::new(&RuleBook::default(), "", 0);
+        let till = Arc::new(Till::new(LEAST_TILL_HOMES));
         let engine = Self {
-            rules: ArcSwap::from_pointee(Rules { matcher, cursor: None, changes: 0 }),
+            rules: ArcSwap::from_pointee(Rules { matcher, cursor: None, changes: 0, till }),
+            printer: Printer::new(&seeded_hasher(allot_net::random_u64())),
             table: Table::with_hasher(seeded_hasher(allot_net::random_u64())),
             clock: config.clock.clone(),
             ask_timeout: config.ask_timeout,
             max_wallets: config.max_wallets,
             rule_changes: AtomicU32::new(0),
             edges: AtomicU32::new(0),
+            edges_last_heard: AtomicU32::new(0),
             last_sent: AtomicU64::new(0),
             utc_offset_ns: AtomicI64::new(0),
             // Apart from the serials of an earlier process with the same identity.
             wallets_made: Box::new((allot_net::random_u64() >> 33).into()),
             attic: Box::new(Attic::new(seeded_hasher(allot_net::random_u64()))),
-            room: Box::default(),
             inbox: Box::default(),
             counters: Box::default(),
         };
@@ -133,7 +147,16 @@ impl Engine {
         let edges = edges.map_or(0, |edges| edges.max(1));
         if self.edges.load(Relaxed) != edges {
             self.edges.store(edges, Relaxed);
+            if edges > 0 {
+                self.edges_last_heard.store(edges, Relaxed);
+            }
         }
+    }
+
+    /// The number of edges in the region, if this one is crowded.
+    pub fn crowd(&self) -> Option<u32> {
+        Some(self.edges_last_heard.load(Relaxed))
+            .filter(|edges| *edges > 0 && self.table.len() > CROWDED_WALLETS)
     }
 
     pub fn set_last_sent(&self, at: Moment) {
@@ -150,7 +173,7 @@ impl Engine {
 
     pub fn set_rules(&self, matcher: Matcher, cursor: Option<Cursor>) {
         let changes = self.rule_changes.fetch_add(1, Relaxed).wrapping_add(1);
-        self.rules.store(Arc::new(Rules { matcher, cursor, changes }));
+        self.rules.rcu(|rules| Rules { matcher: matcher.clone(), cursor, changes, till: rules.till.clone() });
     }
 
     pub fn pin(&self) -> Pinned<'_> {
@@ -226,7 +249,7 @@ impl Engine {
             });
             charge.terms.ask = if is_due { AskState::Needed } else { AskState::NotNeeded };
         }
-        charges.retain(|charge| charge.terms.ask == AskState::Needed && !charge.entry.key.space.shadow);
+        charges.retain(|charge| charge.terms.ask == AskState::Needed && !charge.slot.key.space.shadow);
         let is_worth_waiting = !charges.is_empty() && matches!(contact, Contact::Answering { .. });
         is_worth_waiting.then(|| self.wait(&charges, Purpose::Report, now))?
     }
@@ -249,18 +272,18 @@ impl Engine {
                     let cost = request.cost_in(rule.unit.as_deref());
                     let mut terms =
                         Terms::new(rule, limit, rules.changes, Price::new(size_of(cost), request.peek));
+                    terms.print = self.print(&rules, rule, values, request.dimensions);
                     (terms.request, terms.is_peek, terms.is_refund) =
                         (position, request.peek, cost < Cost::default());
-                    let entry = self.entry(table, KeyRef { space: rule.space, values }, &terms, now);
-                    if let Some(first) =
-                        charges[..earlier].iter_mut().find(|it| std::ptr::eq(it.entry.slot, entry.slot))
+                    let slot = self.slot(table, KeyRef { space: rule.space, values }, &terms, now);
+                    if let Some(first) = charges[..earlier].iter_mut().find(|it| std::ptr::eq(it.slot, slot))
                     {
                         first.terms.cover(&mut terms);
                     }
-                    charges.push(Charge { entry, terms });
+                    charges.push(Charge { slot, terms });
                 }
                 Match::Missing { rule } if !rule.space.shadow || missing.is_none() => {
-                    missing = Some((rule.space, name_of(rule)))
+                    missing = Some((rule.space, rule.label.clone()))
                 }
                 Match::Skipped { rule } if !rule.space.shadow => {
                     _ = self.counters.skipped.fetch_add(1, Relaxed)
@@ -275,95 +298,49 @@ impl Engine {
     ///
     /// The driver may drop an idle slot just as it is found. It has no tokens, so at worst one request's credit
     /// goes unreported.
-    pub fn entry<'g>(&self, table: &'g Pinned<'_>, key: KeyRef<'_>, terms: &Terms, now: Now) -> Entry<'g> {
+    pub fn slot<'g>(&self, table: &'g Pinned<'_>, key: KeyRef<'_>, terms: &Terms, now: Now) -> &'g Handle {
         loop {
-            if let Some(found) = table.get_key_value(&key) {
-                return found.into();
+            if let Some(found) = table.get(&key) {
+                return found;
             }
             if key.values != OVERFLOW_VALUES && table.len() >= self.max_wallets.saturating_add(SPARE_WALLETS)
             {
-                return self.entry(table, KeyRef { values: OVERFLOW_VALUES, ..key }, terms, now);
+                return self.slot(table, KeyRef { values: OVERFLOW_VALUES, ..key }, terms, now);
             }
             let serial = self.wallets_made.fetch_add(1, Relaxed);
             let mut wallet = Wallet::new(serial, &terms.limit, terms.rules, key.space.shadow, now);
-            let owned = Key(BucketKey { space: key.space, values: KeyValues::from_slice(key.values) });
+            let owned = BucketKey { space: key.space, values: KeyValues::from_slice(key.values) };
             let is_made = self.attic.take(key, |resting| {
                 if let Some(resting) = resting {
                     wallet.resume(resting, now);
                 }
-                table.try_insert(owned, Slot::new(wallet, terms.fingerprint, &self.room)).is_ok()
+                // Before the table can show it, so that the first look is the one that the float needs.
+                self.crowd().into_iter().for_each(|edges| wallet.draw_float(edges, now));
+                // Only the holder of the shelf's lock inserts this key.
+                !table.contains(&key) && table.insert(Handle::new(owned, wallet))
             });
-            if is_made && let Some(made) = table.get_key_value(&key) {
+            if is_made && let Some(made) = table.get(&key) {
                 // Even if nothing comes of this request, the driver must come to drop the slot.
-                self.update(made.into(), now, |_| ());
+                self.update(made, now, |_| ());
             }
         }
     }
 
-    /// Runs `act` on a wallet that knows of every token, then lends the purse what it may spend, and has the
-    /// driver look at the wallet in time.
-    pub fn update<R>(
+    #[inline(always)]
+    fn print(
         &self,
-        Entry { key, slot }: Entry<'_>,
-        now: Now,
-        act: impl FnOnce(&mut SlotState) -> R,
-    ) -> R {
-        let mut state = slot.state.lock();
-        let (swept, lent) = (slot.purse.sweep(), state.lent);
-        if swept.refusals > 0 {
-            state.wallet.record_refusals(swept.refusals, Price::new(1, false), true, slot.purse.refused_at());
-        }
-        state.wallet.record_lent(swept.requests, lent as i64 - swept.tokens_left as i64, now.at);
-        let result = act(&mut state);
-        let loan = self.loan(&mut state);
-        state.lent = slot.purse.refill(loan, || state.wallet.remaining(0, now), thread_slot);
-        // The answer to a report brings the driver here anyway.
-        if !state.wallet.awaits_answer()
-            && let Some(look_at) = state.next_look(now.at).filter(|at| *at < state.look_at)
-        {
-            state.look_at = look_at;
-            drop(state);
-            self.inbox.post_look(look_at, key);
-        }
-        result
-    }
-
-    /// What the purse may do by itself until the wallet is next locked. It reads the coarse clock.
-    fn loan(&self, state: &mut SlotState) -> Loan {
-        let early = |at: Moment| Moment(at.0.saturating_sub(COARSE_CLOCK_LAG.as_nanos() as u64));
-        let (tokens, expire_at) = state.wallet.lendable(self.rule_changes());
-        let outlook = match (state.wallet.dry_until(), state.retry_at.take()) {
-            (None, _) => Outlook::NeverRefuses,
-            (Some(until), Some(retry_at)) => Outlook::Refuses { until: early(until.min(retry_at)), retry_at },
-            (Some(_), None) => Outlook::Unknown,
-        };
-        Loan { fingerprint: state.fingerprint, tokens, valid_until: early(expire_at), outlook }
-    }
-
-    /// Runs `act` on the charge's wallet, under the charge's limit.
-    fn charge_wallet<R>(&self, charge: &Charge<'_>, now: Now, act: impl FnOnce(&mut Wallet) -> R) -> R {
-        self.charge_slot(charge, now, |state| act(&mut state.wallet))
-    }
-
-    fn charge_slot<R>(
-        &self,
-        Charge { entry, terms }: &Charge<'_>,
-        now: Now,
-        act: impl FnOnce(&mut SlotState) -> R,
-    ) -> R {
-        self.update(*entry, now, |state| {
-            // A request that waited through a change of rules must not put the old limit back.
-            if state.wallet.confirm_limit(&terms.limit, terms.rules, now) {
-                state.fingerprint = terms.fingerprint;
-            }
-            act(state)
-        })
+        rules: &Rules,
+        rule: &CompiledRule,
+        values: &[u8],
+        dimensions: &[(&str, &str)],
+    ) -> Option<Print> {
+        self.printer.print(rules.changes, rules.matcher.variant(rule, dimensions), values)
     }
 
     /// `None` if too many wait already.
     fn wait(&self, charges: &[Charge<'_>], purpose: Purpose, now: Now) -> Option<Pending> {
         let (reply, verdict) = oneshot::channel();
-        let charges = charges.iter().map(|charge| (charge.entry.key.clone(), charge.terms.clone())).collect();
+        let charges = charges.iter().map(|charge| (charge.slot.key.clone(), charge.terms.clone())).collect();
         let waiter =
             Waiter { charges, purpose, deadline: now.at + self.ask_timeout, was_deferred: false, reply };
         self.inbox.post_waiter(waiter).is_none().then_some(Pending(verdict))

@@ -1,7 +1,8 @@
 //! The edge's wallets, which threads find without a lock.
 
 use std::hash::{Hash, Hasher};
-use std::mem::MaybeUninit;
+use std::ops::Deref;
+use std::sync::Arc;
 
 use allot_lease::bounds::RENEW_EVERY;
 use allot_lease::{Moment, Wallet};
@@ -10,59 +11,22 @@ use foldhash::fast::SeedableRandomState;
 use papaya::Equivalent;
 use parking_lot::Mutex;
 
-use super::purse::Purse;
-use crate::bounds::STATES_ALLOCATED_AT_ONCE;
+use super::purse::OwnPurse;
 
-pub type Table = papaya::HashMap<Key, Slot, SeedableRandomState>;
-pub type Pinned<'a> = papaya::HashMapRef<'a, Key, Slot, SeedableRandomState, papaya::LocalGuard<'a>>;
+pub type Table = papaya::HashSet<Handle, SeedableRandomState>;
+pub type Pinned<'a> = papaya::HashSetRef<'a, Handle, SeedableRandomState, papaya::LocalGuard<'a>>;
 
 /// One bucket at this edge.
 #[derive(Debug)]
-#[repr(C)]
 pub struct Slot {
-    // First, so that it shares a cache line with the key.
-    pub purse: Purse,
-    pub state: Box<Mutex<SlotState>>,
-}
-
-/// Room for slots' states, allocated many at a time. A check reads only a slot's key and purse, and this keeps those
-/// next to other slots' in memory, on a quarter of the pages.
-#[derive(Debug, Default)]
-#[allow(clippy::vec_box, reason = "the boxes are what it hands out")]
-pub struct Room(Mutex<Vec<Box<MaybeUninit<Mutex<SlotState>>>>>);
-
-impl Room {
-    fn place(&self, state: SlotState) -> Box<Mutex<SlotState>> {
-        let mut spare = self.0.lock();
-        let place = spare.pop().unwrap_or_else(|| {
-            spare.resize_with(STATES_ALLOCATED_AT_ONCE - 1, Box::new_uninit);
-            Box::new_uninit()
-        });
-        Box::write(place, Mutex::new(state))
-    }
-}
-
-impl Slot {
-    pub fn new(wallet: Wallet, fingerprint: u64, room: &Room) -> Self {
-        let state = SlotState {
-            wallet,
-            fingerprint,
-            lent: 0,
-            retry_at: None,
-            look_at: Moment::NEVER,
-            reported_in: (0, 0),
-            is_listed_idle: false,
-        };
-        Self { purse: Purse::default(), state: room.place(state) }
-    }
+    pub key: BucketKey,
+    pub state: Mutex<SlotState>,
 }
 
 #[derive(Debug)]
 pub struct SlotState {
     pub wallet: Wallet,
-    pub fingerprint: u64,
-    /// What the purse was last given.
-    pub lent: u64,
+    pub(super) purse: Option<OwnPurse>,
     /// Of a request for one token that the wallet has just refused, for the purse to repeat.
     pub retry_at: Option<Moment>,
     /// When the driver will look at the wallet. [`Moment::NEVER`] if it has no reason to.
@@ -71,6 +35,8 @@ pub struct SlotState {
     pub reported_in: (u64, u32),
     /// The driver has the wallet on its list of those that it may drop.
     pub is_listed_idle: bool,
+    /// The slot has left the table, and the bucket may have another by now.
+    pub is_removed: bool,
 }
 
 impl SlotState {
@@ -78,24 +44,54 @@ impl SlotState {
     pub fn next_look(&self, now: Moment) -> Option<Moment> {
         self.wallet.next_look(now).or((!self.is_listed_idle).then_some(now + RENEW_EVERY))
     }
-}
 
-/// A slot with its key, for as long as the table is pinned.
-#[derive(Clone, Copy, Debug)]
-pub struct Entry<'g> {
-    pub key: &'g BucketKey,
-    pub slot: &'g Slot,
-}
-
-impl<'g> From<(&'g Key, &'g Slot)> for Entry<'g> {
-    fn from((key, slot): (&'g Key, &'g Slot)) -> Self {
-        Self { key: &key.0, slot }
+    pub fn remove(&mut self, slot: &Handle, table: &Pinned<'_>) {
+        (self.purse, self.is_removed) = (None, true);
+        table.remove(slot);
     }
 }
 
-/// Hashes as its [`KeyRef`] does.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Key(pub BucketKey);
+/// Lets the driver come back to a slot without a search. It compares and hashes as the slot's [`KeyRef`] does.
+#[derive(Clone, Debug)]
+pub struct Handle(Arc<Slot>);
+
+impl Handle {
+    pub fn new(key: BucketKey, wallet: Wallet) -> Self {
+        let state = SlotState {
+            wallet,
+            purse: None,
+            retry_at: None,
+            look_at: Moment::NEVER,
+            reported_in: (0, 0),
+            is_listed_idle: false,
+            is_removed: false,
+        };
+        Self(Arc::new(Slot { key, state: Mutex::new(state) }))
+    }
+}
+
+impl Deref for Handle {
+    type Target = Slot;
+
+    #[inline]
+    fn deref(&self) -> &Slot {
+        &self.0
+    }
+}
+
+impl PartialEq for Handle {
+    fn eq(&self, other: &Self) -> bool {
+        KeyRef::from(&self.key).is(&other.key)
+    }
+}
+
+impl Eq for Handle {}
+
+impl Hash for Handle {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        KeyRef::from(&self.key).hash(hasher);
+    }
+}
 
 /// A key that borrows its values from the request.
 #[derive(Clone, Copy, Debug)]
@@ -105,7 +101,7 @@ pub struct KeyRef<'a> {
 }
 
 impl KeyRef<'_> {
-    #[inline(always)]
+    #[inline]
     pub fn is(&self, key: &BucketKey) -> bool {
         self.space == key.space && same_bytes(self.values, &key.values)
     }
@@ -128,15 +124,9 @@ impl Hash for KeyRef<'_> {
     }
 }
 
-impl Hash for Key {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        KeyRef::from(&self.0).hash(hasher);
-    }
-}
-
-impl Equivalent<Key> for KeyRef<'_> {
+impl Equivalent<Handle> for KeyRef<'_> {
     #[inline]
-    fn equivalent(&self, Key(key): &Key) -> bool {
-        self.is(key)
+    fn equivalent(&self, slot: &Handle) -> bool {
+        self.is(&slot.key)
     }
 }

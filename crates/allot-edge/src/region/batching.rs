@@ -2,32 +2,31 @@
 
 use allot_lease::message::{Ask, Batch, Need};
 use allot_lease::{Moment, Now, Sent};
-use allot_rules::BucketKey;
 
 use super::waiters::Ticket;
 use crate::bounds::MAX_BATCH_ITEMS;
-use crate::engine::{Charge, Engine, Entry, Purpose};
+use crate::engine::{Charge, Engine, Handle, Purpose};
 
 /// A batch that awaits its reply.
 pub struct InFlight {
     pub number: u64,
     pub sent_at: Moment,
-    pub reports: Vec<(BucketKey, Sent)>,
+    pub reports: Vec<(Handle, Sent)>,
     /// One for each ask.
     pub askers: Vec<Ticket>,
     /// Waiters that need a wallet of this batch, and came too late for it.
     pub followers: Vec<Ticket>,
 }
 
-pub struct Draft<'g> {
+pub struct Draft {
     number: u64,
     /// With the requests and tokens that wait on each.
-    wallets: Vec<(Entry<'g>, (u64, u64))>,
+    wallets: Vec<(Handle, (u64, u64))>,
     asks: Vec<Ask>,
     askers: Vec<Ticket>,
 }
 
-impl<'g> Draft<'g> {
+impl Draft {
     pub const fn new(number: u64) -> Self {
         Self { number, wallets: Vec::new(), asks: Vec::new(), askers: Vec::new() }
     }
@@ -41,25 +40,23 @@ impl<'g> Draft<'g> {
     }
 
     /// Returns the wallet's position. It must not be awaiting an answer.
-    pub fn add_report(&mut self, entry: Entry<'g>) -> usize {
-        let reported_in = &mut entry.slot.state.lock().reported_in;
+    pub fn add_report(&mut self, slot: &Handle) -> usize {
+        let reported_in = &mut slot.state.lock().reported_in;
         if reported_in.0 != self.number {
             *reported_in = (self.number, self.wallets.len() as u32);
-            self.wallets.push((entry, (0, 0)));
+            self.wallets.push((slot.clone(), (0, 0)));
         }
         reported_in.1 as usize
     }
 
-    pub fn add_ask<'c>(
+    pub fn add_ask<'c, 'g: 'c>(
         &mut self,
         ticket: Ticket,
         purpose: Purpose,
         lacking: impl Iterator<Item = &'c Charge<'g>>,
-    ) where
-        'g: 'c,
-    {
-        let need = |Charge { entry, terms }: &Charge<'g>| {
-            let report = self.add_report(*entry);
+    ) {
+        let need = |Charge { slot, terms }: &Charge<'g>| {
+            let report = self.add_report(slot);
             if purpose == Purpose::Report {
                 return Need { report, tokens: 0, peek: true };
             }
@@ -73,14 +70,18 @@ impl<'g> Draft<'g> {
     }
 
     pub fn finish(self, engine: &Engine, now: Now) -> (Batch, InFlight) {
-        let report = |&(entry, asked): &(Entry<'g>, _)| {
-            let (report, sent) = engine.update(entry, now, |state| {
+        let (crowd, rules) = (engine.crowd(), engine.rule_changes());
+        let report = |(slot, asked): (Handle, (u64, u64))| {
+            let (report, sent) = engine.update(&slot, now, |state| {
                 state.look_at = Moment::NEVER;
-                state.wallet.report(entry.key.clone(), engine.rule_changes(), asked, now)
+                match crowd.filter(|_| asked.0 == 0) {
+                    Some(edges) => state.wallet.report_in_crowd(slot.key.clone(), rules, edges, now),
+                    None => state.wallet.report(slot.key.clone(), rules, asked, now),
+                }
             });
-            (report, (entry.key.clone(), sent))
+            (report, (slot, sent))
         };
-        let (reports, sent) = self.wallets.iter().map(report).unzip();
+        let (reports, sent) = self.wallets.into_iter().map(report).unzip();
         let in_flight = InFlight {
             number: self.number,
             sent_at: now.at,

@@ -1,7 +1,6 @@
 //! Reports wallets when they are due, asks for the requests that wait, and decides those when the reply comes.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,25 +8,24 @@ use allot_lease::bounds::{HEARTBEAT_EVERY, RENEW_EVERY, SILENCE};
 use allot_lease::message::{Outcome, Reply};
 use allot_lease::{Contact, Moment, Now, Wallet};
 use allot_net::watch;
-use allot_rules::BucketKey;
 use tokio::sync::mpsc;
 
+use super::agenda::Agenda;
 use super::batching::{Draft, InFlight};
 use super::idle::IdleWallets;
 use super::link::{Event, Session};
 use super::usage::Reporter;
 use super::waiters::{Ticket, Waiters, charges_of};
 use crate::Explained;
-use crate::bounds::{LEAVE_WITHIN, MAX_BATCH_ITEMS, MAX_BATCHES_IN_FLIGHT, STALLED_AFTER};
-use crate::engine::{AskState, Engine, Entry, KeyRef, Mail, Pinned, Purpose};
+use crate::bounds::{CROWDED_PAUSE, LEAVE_WITHIN, MAX_BATCH_ITEMS, MAX_BATCHES_IN_FLIGHT, STALLED_AFTER};
+use crate::engine::{AskState, Engine, Handle, KeyRef, Mail, Pinned, Purpose};
 
 pub struct Driver {
     engine: Arc<Engine>,
     mail: Mail,
-    /// When to look at each wallet. An entry that differs from the wallet's `look_at` has been overtaken.
-    looks: BinaryHeap<Reverse<(Moment, BucketKey)>>,
+    looks: Agenda,
     /// Wallets that were due with no session to report on, and when to look again if none begins sooner.
-    postponed: VecDeque<(Moment, BucketKey)>,
+    postponed: VecDeque<(Moment, Handle)>,
     idle: IdleWallets,
     waiters: Waiters,
     /// Waiters to decide or ask for in the next batch.
@@ -37,6 +35,8 @@ pub struct Driver {
     in_flight: VecDeque<InFlight>,
     batches_drafted: u64,
     heartbeat_at: Moment,
+    /// Until then wallets are looked at only for a batch that a request needs anyway.
+    looks_pause_until: Moment,
     leave_by: Option<Moment>,
     usage: Reporter,
 }
@@ -46,7 +46,7 @@ impl Driver {
         Self {
             engine,
             mail: Mail::default(),
-            looks: BinaryHeap::new(),
+            looks: Agenda::default(),
             postponed: VecDeque::new(),
             idle: IdleWallets::default(),
             waiters: Waiters::default(),
@@ -56,6 +56,7 @@ impl Driver {
             in_flight: VecDeque::new(),
             batches_drafted: 0,
             heartbeat_at: Moment::default(),
+            looks_pause_until: Moment::default(),
             leave_by: None,
             usage: Reporter::default(),
         }
@@ -83,7 +84,7 @@ impl Driver {
                 biased;
                 Some(event) = events.recv() => self.handle_event(event),
                 _ = stop.wait_for(|stop| *stop), if self.leave_by.is_none() => self.begin_leaving(),
-                () = engine.inbox.sleep(wake_at, self.waiters.len()) => {}
+                () = engine.inbox.sleep(wake_at, self.looks_pause_until, self.waiters.len()) => {}
                 () = timer => {}
             }
             // Before any deadline is judged, take in what has already come.
@@ -105,10 +106,10 @@ impl Driver {
             session.abandon();
             self.end_session(now);
         }
-        while let Some((_, key)) =
+        while let Some((_, slot)) =
             self.postponed.pop_front_if(|(at, _)| self.session.is_some() || *at <= now.at)
         {
-            self.looks.push(Reverse((Moment::default(), key)));
+            self.looks.add(Moment::default(), slot);
         }
         self.send_batch(now);
         self.usage.step(&self.engine, self.session.as_ref(), now);
@@ -117,7 +118,7 @@ impl Driver {
 
     fn collect_mail(&mut self) {
         self.engine.inbox.collect(&mut self.mail);
-        self.looks.extend(self.mail.looks.drain(..).map(Reverse));
+        self.mail.looks.drain(..).for_each(|(at, slot)| self.looks.add(at, slot));
         self.ready.extend(self.mail.waiters.drain(..).map(|waiter| self.waiters.add(waiter)));
     }
 
@@ -151,12 +152,14 @@ impl Driver {
 
     fn next_deadline(&self, now: Moment) -> Moment {
         let (can_send, owed_since) = (self.can_send(now), self.owed_since());
-        let next_look = self.looks.peek().map(|Reverse((at, _))| *at);
         let deadlines = [
             (can_send && !self.ready.is_empty()).then_some(now),
-            next_look.filter(|_| can_send || self.session.is_none()),
+            self.looks
+                .next()
+                .map(|at| at.max(self.looks_pause_until))
+                .filter(|_| can_send || self.session.is_none()),
             self.postponed.front().map(|(at, _)| *at),
-            can_send.then_some(self.heartbeat_at),
+            can_send.then_some(self.heartbeat_at.max(self.looks_pause_until)),
             self.waiters.next_deadline(),
             owed_since.map(|since| since + self.patience(STALLED_AFTER)).filter(|at| *at > now),
             owed_since.map(|since| since + self.patience(SILENCE)).filter(|_| self.session.is_some()),
@@ -168,7 +171,8 @@ impl Driver {
 
     fn send_batch(&mut self, now: Now) {
         let can_send = self.can_send(now.at);
-        if self.session.is_some() && !can_send {
+        let is_paused = now.at < self.looks_pause_until && self.ready.is_empty();
+        if is_paused || (self.session.is_some() && !can_send) {
             return;
         }
         let engine = self.engine.clone();
@@ -182,15 +186,15 @@ impl Driver {
             self.retry(ticket, &table, Some(&mut draft), now);
         }
         for _ in 0..MAX_BATCH_ITEMS {
-            if draft.is_full() || self.looks.peek().is_none_or(|Reverse((at, _))| *at > now.at) {
+            let Some((at, slot)) = (!draft.is_full()).then(|| self.looks.pop_due(now.at)).flatten() else {
                 break;
+            };
+            if self.look(&slot, at, &table, now) {
+                draft.add_report(&slot);
             }
-            if let Some(Reverse((at, key))) = self.looks.pop()
-                && let Some(found) = table.get_key_value(&KeyRef::from(&key))
-                && self.look(found.into(), at, &table, now)
-            {
-                draft.add_report(found.into());
-            }
+        }
+        if engine.crowd().is_some() && self.looks.next().is_none_or(|at| at > now.at) {
+            self.looks_pause_until = now.at + CROWDED_PAUSE;
         }
         if let Some(session) =
             self.session.as_ref().filter(|_| !draft.is_empty() || self.heartbeat_at <= now.at)
@@ -204,7 +208,7 @@ impl Driver {
     }
 
     /// Decides a waiter if it can be. Otherwise it goes in the draft, or waits for the next.
-    fn retry<'g>(&mut self, ticket: Ticket, table: &'g Pinned<'_>, draft: Option<&mut Draft<'g>>, now: Now) {
+    fn retry(&mut self, ticket: Ticket, table: &Pinned<'_>, draft: Option<&mut Draft>, now: Now) {
         let Some(waiter) = self.waiters.get(ticket) else { return };
         if waiter.purpose != Purpose::Report && waiter.reply.is_closed() {
             return self.waiters.finish(ticket, Explained::default());
@@ -224,7 +228,7 @@ impl Driver {
         let Some(draft) = draft else { return self.ready.push_back(ticket) };
         let lacking = charges.iter().filter(|charge| charge.terms.ask == AskState::Needed);
         let busy_in = lacking.clone().filter_map(|charge| {
-            let state = charge.entry.slot.state.lock();
+            let state = charge.slot.state.lock();
             state.wallet.awaits_answer().then_some(state.reported_in.0)
         });
         match busy_in.max().and_then(|number| self.in_flight.iter_mut().find(|batch| batch.number == number))
@@ -235,13 +239,14 @@ impl Driver {
     }
 
     /// Returns whether to report the wallet now.
-    fn look(&mut self, entry: Entry<'_>, scheduled_for: Moment, table: &Pinned<'_>, now: Now) -> bool {
-        self.engine.update(entry, now, |state| {
-            if state.look_at != scheduled_for {
+    fn look(&mut self, slot: &Handle, scheduled_for: Moment, table: &Pinned<'_>, now: Now) -> bool {
+        self.engine.update(slot, now, |state| {
+            if state.look_at != scheduled_for || state.is_removed {
                 return false;
             }
             state.look_at = Moment::NEVER;
-            self.usage.take_tally(&self.engine, entry.key, &mut state.wallet, now);
+            state.wallet.renew_float(self.engine.crowd(), now);
+            self.usage.take_tally(&self.engine, &slot.key, &mut state.wallet, now);
             if state.wallet.awaits_answer() {
                 return false;
             }
@@ -249,7 +254,7 @@ impl Driver {
                 if state.wallet.next_look(now.at).is_none()
                     && !std::mem::replace(&mut state.is_listed_idle, true)
                 {
-                    self.idle.add(entry.key.clone(), now.at);
+                    self.idle.add(slot.clone(), now.at);
                 }
                 return false;
             }
@@ -260,9 +265,9 @@ impl Driver {
             }
             state.wallet.drop_unjudged_hits();
             if state.wallet.is_forgettable(now) && !state.wallet.has_share() {
-                table.remove(&KeyRef::from(entry.key));
+                state.remove(slot, table);
             }
-            self.postponed.push_back((now.at + RENEW_EVERY, entry.key.clone()));
+            self.postponed.push_back((now.at + RENEW_EVERY, slot.clone()));
             false
         })
     }
@@ -271,7 +276,11 @@ impl Driver {
         let now = self.engine.now();
         match event {
             Event::Reply(reply) => self.handle_reply(&reply, now),
-            Event::Recall(key) => self.with_wallet(&key, now, Wallet::handle_recall),
+            Event::Recall(key) => {
+                if let Some(slot) = self.engine.pin().get(&KeyRef::from(&key)) {
+                    self.with_wallet(slot, now, Wallet::handle_recall);
+                }
+            }
             Event::Receipt(receipt) => self.usage.handle_receipt(receipt),
             Event::Session(next) => {
                 if self.session.take().is_some() {
@@ -289,24 +298,25 @@ impl Driver {
         }
     }
 
-    fn with_wallet(&self, key: &BucketKey, now: Now, act: impl FnOnce(&mut Wallet)) {
-        if let Some(found) = self.engine.pin().get_key_value(&KeyRef::from(key)) {
-            self.engine.update(found.into(), now, |state| act(&mut state.wallet));
-        }
+    fn with_wallet(&self, slot: &Handle, now: Now, act: impl FnOnce(&mut Wallet)) {
+        self.engine.update(slot, now, |state| act(&mut state.wallet));
     }
 
     fn with_active_wallets(&mut self, now: Now, act: impl Fn(&mut Wallet)) {
         self.collect_mail();
-        let in_flight = self.in_flight.iter().flat_map(|batch| batch.reports.iter().map(|(key, _)| key));
-        for key in self.looks.iter().map(|Reverse((_, key))| key).chain(in_flight) {
-            self.with_wallet(key, now, &act);
+        let in_flight = self.in_flight.iter().flat_map(|batch| batch.reports.iter().map(|(slot, _)| slot));
+        for slot in self.looks.iter().chain(in_flight) {
+            self.with_wallet(slot, now, &act);
         }
     }
 
     fn end_session(&mut self, now: Now) {
         self.session_ended_at = self.in_flight.front().map_or(now.at, |batch| batch.sent_at);
         for batch in std::mem::take(&mut self.in_flight) {
-            batch.reports.iter().for_each(|(key, _)| self.with_wallet(key, now, Wallet::handle_lost_answer));
+            batch
+                .reports
+                .iter()
+                .for_each(|(slot, _)| self.with_wallet(slot, now, Wallet::handle_lost_answer));
             self.ready.extend(batch.askers.into_iter().chain(batch.followers));
         }
     }
@@ -326,14 +336,12 @@ impl Driver {
         }
         let engine = self.engine.clone();
         let table = engine.pin();
-        for ((key, sent), answer) in batch.reports.iter().zip(&reply.answers) {
-            if let Some(found) = table.get_key_value(&KeyRef::from(key)) {
-                engine.update(found.into(), now, |state| {
-                    state.wallet.handle_answer(answer, *sent, now);
-                    // A wallet that keeps asking is never looked at.
-                    self.usage.take_tally(&engine, key, &mut state.wallet, now);
-                });
-            }
+        for ((slot, sent), answer) in batch.reports.iter().zip(&reply.answers) {
+            engine.update(slot, now, |state| {
+                state.wallet.handle_answer(answer, *sent, now);
+                // A wallet that keeps asking is never looked at.
+                self.usage.take_tally(&engine, &slot.key, &mut state.wallet, now);
+            });
         }
         for (&ticket, outcome) in batch.askers.iter().zip(&reply.outcomes) {
             let Some(waiter) = self.waiters.get(ticket) else { continue };
@@ -346,7 +354,7 @@ impl Driver {
                 terms.ask = match *outcome {
                     Outcome::Granted => AskState::Granted,
                     Outcome::Refused { report }
-                        if batch.reports.get(report).is_some_and(|sent| sent.0 == *key) =>
+                        if batch.reports.get(report).is_some_and(|sent| sent.0.key == *key) =>
                     {
                         AskState::Refused
                     }
@@ -368,15 +376,11 @@ impl Driver {
 
     fn has_left(&mut self, now: Now) -> bool {
         self.collect_mail();
-        let is_due = self.looks.peek().is_some_and(|Reverse((at, _))| *at <= now.at);
+        let is_due = self.looks.next().is_some_and(|at| at <= now.at);
         if self.in_flight.is_empty() && !is_due && !self.usage.is_finished() {
-            let table = self.engine.pin();
-            for found in
-                self.looks.iter().filter_map(|Reverse((_, key))| table.get_key_value(&KeyRef::from(key)))
-            {
-                let entry = Entry::from(found);
-                self.engine.update(entry, now, |state| {
-                    self.usage.take_tally(&self.engine, entry.key, &mut state.wallet, now)
+            for slot in self.looks.iter() {
+                self.engine.update(slot, now, |state| {
+                    self.usage.take_tally(&self.engine, &slot.key, &mut state.wallet, now)
                 });
             }
             self.usage.finish(&self.engine, now);

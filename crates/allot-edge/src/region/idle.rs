@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use allot_lease::{Moment, Now};
-use allot_rules::BucketKey;
 
 use crate::bounds::ATTIC_SHELVES;
-use crate::engine::{Engine, KeyRef};
+use crate::engine::{Engine, Handle};
 
 /// How often each wallet is looked at: in the table, and in the attic.
 const TABLE_ROUND: Duration = Duration::from_secs(2);
@@ -18,14 +17,14 @@ const PAUSE: Duration = Duration::from_millis(4);
 
 #[derive(Default)]
 pub struct IdleWallets {
-    queue: VecDeque<(Moment, BucketKey)>,
+    queue: VecDeque<(Moment, Handle)>,
     swept_at: Moment,
     is_behind: bool,
 }
 
 impl IdleWallets {
-    pub fn add(&mut self, key: BucketKey, now: Moment) {
-        self.queue.push_back((now + TABLE_ROUND, key));
+    pub fn add(&mut self, slot: Handle, now: Moment) {
+        self.queue.push_back((now + TABLE_ROUND, slot));
     }
 
     /// The driver wakes for its heartbeat often enough, unless wallets are going idle by the thousand.
@@ -47,25 +46,27 @@ impl IdleWallets {
         (self.swept_at, self.is_behind) = (now.at, true);
         let mut excess = engine.wallets().saturating_sub(engine.max_wallets);
         for _ in 0..MOST_AT_ONCE {
-            let Some((_, key)) = self.queue.pop_front_if(|(at, _)| *at <= now.at || excess > 0) else {
+            let Some((_, slot)) = self.queue.pop_front_if(|(at, _)| *at <= now.at || excess > 0) else {
                 self.is_behind = false;
                 break;
             };
-            let Some(slot) = table.get(&KeyRef::from(&key)) else { continue };
-            let (mut state, remove) = (slot.state.lock(), || _ = table.remove(&KeyRef::from(&key)));
-            if state.look_at != Moment::NEVER || state.wallet.awaits_answer() {
+            let mut state = slot.state.lock();
+            if state.is_removed || state.look_at != Moment::NEVER || state.wallet.awaits_answer() {
                 state.is_listed_idle = false;
             } else if excess > 0 || state.wallet.is_forgettable(now) {
-                remove();
+                state.remove(&slot, &table);
                 excess = excess.saturating_sub(1);
             } else {
                 match state.wallet.rest(now) {
-                    Some((resting, until)) if now.at < until => attic.put(&key, resting, until, remove),
-                    Some(_) => remove(),
-                    None => self.add(key, now.at),
+                    Some((resting, until)) if now.at < until => {
+                        attic.put(&slot.key, resting, until, || state.remove(&slot, &table))
+                    }
+                    Some(_) => state.remove(&slot, &table),
+                    None => self.add(slot.clone(), now.at),
                 }
             }
         }
+        engine.shrink_till();
         if self.queue.len() < self.queue.capacity() / 4 {
             self.queue.shrink_to(2 * self.queue.len());
         }

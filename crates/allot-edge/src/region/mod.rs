@@ -6,6 +6,7 @@
 //!                  └─ sessions, replies, recalls ──► Driver ◄── waiters and wallets that are due
 //! ```
 
+mod agenda;
 mod batching;
 mod driver;
 mod identity;

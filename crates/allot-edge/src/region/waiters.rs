@@ -20,7 +20,7 @@ pub struct Waiters {
 /// The waiter's buckets, as they are now.
 pub fn charges_of<'g>(waiter: &Waiter, engine: &Engine, table: &'g Pinned<'_>, now: Now) -> Charges<'g> {
     let charge = |(key, terms): &(_, _)| Charge {
-        entry: engine.entry(table, From::from(key), terms, now),
+        slot: engine.slot(table, From::from(key), terms, now),
         terms: Clone::clone(terms),
     };
     waiter.charges.iter().map(charge).collect()

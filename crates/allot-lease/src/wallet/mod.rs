@@ -3,13 +3,14 @@
 //! A request is paid for by the first of these that can:
 //!
 //! ```text
-//!  granted tokens ──► the edge's own bucket, in an outage
-//!                 └─► credit ──► a refusal, if the bucket is known to be dry ──► an ask
+//!  a float ──► granted tokens ──► the edge's own bucket, in an outage
+//!                             └─► credit ──► a refusal, if the bucket is known to be dry ──► an ask
 //! ```
 //!
 //! The wallet lends tokens to the engine, which spends them without a lock, and is told later what became of them.
 
 mod demand;
+mod float;
 mod outage;
 mod renewal;
 mod resting;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use allot_rules::Limit;
 
 use self::demand::Demand;
+use self::float::Float;
 use self::outage::Outage;
 pub use self::renewal::Sent;
 pub use self::resting::Resting;
@@ -57,6 +59,7 @@ impl Price {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Grant,
+    Float,
     Credit,
     /// The ledger has charged the request's own ask.
     Ask,
@@ -114,6 +117,7 @@ pub struct Wallet {
     has_credit: bool,
     credit_used: u32,
     reported_credit: u32,
+    float: Float,
     share: Option<Share>,
     region_share: Share,
     more_may_come: bool,
@@ -168,6 +172,7 @@ impl Wallet {
             has_credit: true,
             credit_used: 0,
             reported_credit: 0,
+            float: Float::default(),
             share: None,
             region_share: Share::WHOLE,
             more_may_come: false,
@@ -227,6 +232,7 @@ impl Wallet {
     }
 
     fn forget_grant(&mut self) {
+        self.float.end();
         (self.tokens, self.dry, self.renew_from) = (0, None, Moment::default());
         (self.answer_is_void, self.must_report) = (self.awaits_answer, true);
     }
@@ -243,13 +249,18 @@ impl Wallet {
         match (rules == self.rules, self.counts_hits) {
             (false, _) => (0, Moment::default()),
             (true, true) => (u64::MAX, Moment::NEVER),
-            (true, false) => (self.tokens.saturating_sub(self.reserve), self.tokens_expire_at),
+            (true, false) => self
+                .float
+                .in_use()
+                .unwrap_or((self.tokens.saturating_sub(self.reserve), self.tokens_expire_at)),
         }
     }
 
     /// Takes in what the engine did with lent tokens. Both are negative if it took back more than it spent.
     pub fn record_lent(&mut self, requests: i64, tokens: i64, now: Moment) {
-        if self.is_shadow {
+        if self.spend_float(requests, tokens, now) {
+            return;
+        } else if self.is_shadow {
             self.unjudged_requests = self.unjudged_requests.saturating_add_signed(requests as i32);
         } else if tokens > 0 || self.tokens > 0 {
             self.tokens = self.tokens.saturating_add_signed(-tokens);
@@ -271,6 +282,11 @@ impl Wallet {
     /// Pays for a request, if the wallet can by itself. `requests` is 1, or 0 for a peek.
     pub fn pay(&mut self, price: Price, requests: i64, contact: Contact, now: Now) -> Result<Source, Denial> {
         let spends = price.spends as i64;
+        if self.float.in_use().is_some_and(|(left, until)| left >= price.needs && now.at < until) {
+            self.spend_float(requests, spends, now.at);
+            return Ok(Source::Float);
+        }
+        self.float.end();
         self.expire(now.at);
         if self.tokens >= price.needs {
             self.record_lent(requests, spends, now.at);
@@ -344,6 +360,7 @@ impl Wallet {
         let refund = -(price.spends as i64);
         match (source, &mut self.outage) {
             (Source::Grant, _) => self.tokens += price.spends,
+            (Source::Float, _) => return self.record_lent(-requests, refund, now.at),
             (Source::Credit, _) => {
                 self.credit_used = self.credit_used.saturating_sub(price.spends as u32);
                 self.heard.spend(Micro::signed(refund));

@@ -21,7 +21,7 @@ pub struct Sent {
     hits: (u64, u64),
 }
 
-fn on_grid(moment: Moment) -> Moment {
+pub(super) fn on_grid(moment: Moment) -> Moment {
     Moment(moment.0 - moment.0 % nanos(REPORT_GRID))
 }
 
@@ -58,6 +58,9 @@ impl Wallet {
 
     /// When to look at the wallet next. Lent tokens are spent without its knowledge, so it must look before it knows.
     pub fn next_look(&self, now: Moment) -> Option<Moment> {
+        if let Some((_, until)) = self.float.in_use() {
+            return Some(self.report_due().map_or(until, |due| due.min(until)));
+        }
         let unknown = (self.tokens > 0 || self.counts_hits).then_some(on_grid(now + self.report_within()));
         let tallied = (self.tally != Tally::default()).then_some(on_grid(now + RENEW_EVERY));
         self.report_due().into_iter().chain(unknown).chain(tallied).min()
@@ -190,6 +193,9 @@ impl Wallet {
         self.tokens_expire_at = sent.at + answer.ttl;
         self.reserve = self.tokens.div_ceil(2);
         self.has_credit = answer.credit;
+        if self.tokens > 0 || !self.has_credit {
+            self.float.end();
+        }
         self.heard = Meter::with_spending(answer.used, answer.previous, &self.budget(), now);
         self.renew_from = now.at + answer.renew_after;
         let is_active = now.at.since(self.demand.last_seen) < self.idle_limit(!answer.dries_again);

@@ -1,7 +1,7 @@
 //! Finding rules and buckets by name or by key, for commands and displays. None of this is on the hot path.
 
 use super::select::{Dimensions, split_values};
-use super::{CompiledLimit, CompiledRule, Matcher, Subject};
+use super::{CompiledLimit, CompiledRule, Matcher};
 use crate::dimension::Scratch;
 use crate::invalid::{quoted, suggestion};
 use crate::{BucketKey, KeySpace, KeyValues, Name, TEMPLATE_DIMENSION};
@@ -27,12 +27,12 @@ pub enum LookupError {
 
 impl Matcher {
     /// Every rule in each world that it can match in, by [`CompiledRule::index`].
-    pub fn rules(&self) -> &[CompiledRule] {
-        &self.program.rules
+    pub fn rules(&self) -> impl Iterator<Item = &CompiledRule> {
+        self.program.entries.iter().map(|entry| &entry.rule)
     }
 
     pub fn rule(&self, space: KeySpace) -> Option<&CompiledRule> {
-        self.program.by_space.get(&space).map(|&number| &self.program.rules[number as usize])
+        self.program.by_space.get(&space).map(|&number| &self.program.entries[number as usize].rule)
     }
 
     /// The bucket of a rule for these values of its `per` dimensions. `template` may be given beside them.
@@ -45,27 +45,28 @@ impl Matcher {
         let Some(number) = numbers[usize::from(shadow)] else {
             return Err(LookupError::NotInForce { rule, shadow });
         };
-        let compiled = &self.program.rules[number as usize];
+        let entry = &self.program.entries[number as usize];
+        let compiled = &entry.rule;
         let is_used =
             |name: &str| name == TEMPLATE_DIMENSION || compiled.per.iter().any(|per| &**per == name);
         if let Some((name, _)) = key.iter().find(|(name, _)| !is_used(name)) {
             return Err(LookupError::UnusedValue { rule, dimension: (*name).to_owned() });
         }
         let mut scratch = Scratch::new();
-        let values =
-            (self.program.entries[number as usize].key.values(key, &mut scratch)).map_err(|position| {
-                LookupError::MissingValue { rule, dimension: compiled.per[position].clone() }
-            })?;
+        let values = entry.key.values(key, &mut scratch).map_err(|position| LookupError::MissingValue {
+            rule,
+            dimension: compiled.per[position].clone(),
+        })?;
         Ok(Bucket {
             key: BucketKey { space: compiled.space, values: KeyValues::from_slice(values) },
-            limit: self.limit(number, values, &mut Subject::new(key)),
+            limit: self.limit(entry, values, key),
         })
     }
 
     /// `None` if the bucket is unlimited or its rule is gone. A key does not record a template that its
     /// requests claimed, so a tenant that is not listed gets the rule's own limit here.
     pub fn limit_of(&self, key: &BucketKey) -> Option<CompiledLimit> {
-        self.limit(self.rule(key.space)?.index, &key.values, &mut Subject::new(&[]))
+        self.limit(&self.program.entries[self.rule(key.space)?.index as usize], &key.values, &[])
     }
 }
 

@@ -19,12 +19,12 @@ pub use lookup::{Bucket, LookupError};
 use overrides::Overrides;
 use program::{Entry, Layer, Program, Twin};
 use select::Dimensions;
-use tenants::{Listing, NO_TEMPLATE, Tenants};
-use text::mix;
-pub use text::same_bytes;
+use smol_str::SmolStr;
+use tenants::{NO_TEMPLATE, Tenants};
+pub use text::{ends, same_bytes};
 
 use crate::dimension::Scratch;
-use crate::{KeySpace, Limit, Name, OnMissing, OverrideId, Period, RuleBook, VALUE_MISSING};
+use crate::{KeySpace, Limit, Name, OnMissing, OverrideId, RuleBook, VALUE_MISSING};
 
 /// What one rule makes of a request. Any of these may be from the shadow world: see `rule.space.shadow`.
 #[derive(Clone, Copy, Debug)]
@@ -48,10 +48,11 @@ pub enum Match<'m, 'a> {
 #[derive(Clone, Debug)]
 pub struct CompiledRule {
     pub name: Name,
+    /// The name again, for decisions. A short one is copied, where counting references would have every thread write
+    /// one cache line.
+    pub label: SmolStr,
     pub service: Name,
     pub space: KeySpace,
-    /// [`KeySpace::fixed_hash`] of `space`.
-    pub space_hash: u64,
     pub version: u32,
     /// `None` is requests.
     pub unit: Option<Name>,
@@ -60,20 +61,14 @@ pub struct CompiledRule {
     pub hidden: bool,
     /// Its place in [`Matcher::rules`]. Another matcher may number it differently.
     pub index: u32,
+    /// Some template gives it a limit.
+    has_templates: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CompiledLimit {
     pub limit: Limit,
-    /// [`Limit::fingerprint`] of `limit`.
-    pub fingerprint: u64,
     pub source: LimitSource,
-}
-
-impl CompiledLimit {
-    pub fn new(limit: Limit, source: LimitSource) -> Self {
-        Self { limit, fingerprint: limit.fingerprint(), source }
-    }
 }
 
 /// The layer whose limit won.
@@ -83,18 +78,6 @@ pub enum LimitSource {
     Template,
     Tenant,
     Override(OverrideId),
-}
-
-impl Limit {
-    /// A hash that is the same in every process, so that one comparison notices a changed limit.
-    pub fn fingerprint(&self) -> u64 {
-        let period = match self.period {
-            Period::Seconds(seconds) => u64::from(seconds),
-            Period::Months(months) => u64::from(months) | 1 << 32,
-        };
-        let options = (self.algorithm as u64) << 16 | (self.scope as u64) << 8 | self.on_outage as u64;
-        mix(mix(self.count, self.burst), period | options << 40)
-    }
 }
 
 /// Immutable, and cheap to clone.
@@ -109,17 +92,13 @@ pub struct Matcher {
     region: Name,
 }
 
-/// A request's dimensions, and its tenant once some rule has needed it.
-struct Subject<'m, 'a> {
-    dimensions: Dimensions<'a>,
-    listing: Option<Option<&'m Listing>>,
-}
-
-impl<'a> Subject<'_, 'a> {
-    #[inline]
-    fn new(dimensions: Dimensions<'a>) -> Self {
-        Self { dimensions, listing: None }
-    }
+/// A rule that applies to a request, before the limit is looked up. With many tenants that is most of the cost.
+#[derive(Clone, Copy)]
+pub struct Selected<'m, 'a> {
+    pub rule: &'m CompiledRule,
+    entry: &'m Entry,
+    /// `None` if the request lacks a `per` dimension.
+    values: Option<&'a [u8]>,
 }
 
 impl Matcher {
@@ -173,7 +152,6 @@ impl Matcher {
     /// bucket gives nothing, and neither does the shadow world where it agrees with the enforced one.
     ///
     /// Allocates only to build a key of more than 256 bytes, or to test more than 128 rules.
-    #[inline]
     pub fn visit<'m>(
         &'m self,
         service: &str,
@@ -181,64 +159,77 @@ impl Matcher {
         dimensions: Dimensions,
         mut each: impl FnMut(Match<'m, '_>),
     ) {
+        self.select(service, api, dimensions, |selected| self.resolve(selected, dimensions, &mut each));
+    }
+
+    /// The first half of [`visit`](Self::visit), for a caller that knows the limits already.
+    #[inline(always)]
+    pub fn select<'m>(
+        &'m self,
+        service: &str,
+        api: &str,
+        dimensions: Dimensions,
+        mut each: impl FnMut(Selected<'m, '_>),
+    ) {
         let Some(index) = self.program.services.get::<false>(service.as_bytes()) else { return };
-        let (mut subject, mut scratch, mut found) =
-            (Subject::new(dimensions), Scratch::new(), Candidates::new());
+        let (mut scratch, mut found) = (Scratch::new(), Candidates::new());
+        let entries = &*self.program.entries;
         for &number in index.candidates(api, dimensions, &mut found) {
-            let entry = &self.program.entries[number as usize];
-            if !entry.selector.selects(api, dimensions) {
-                continue;
-            }
-            let rule = &self.program.rules[number as usize];
-            let Ok(values) = entry.key.values(dimensions, &mut scratch) else {
-                let refuses = entry.key.on_missing == OnMissing::Refuse && !self.is_disabled(number);
-                each(if refuses { Match::Missing { rule } } else { Match::Skipped { rule } });
-                continue;
-            };
-            let overridden;
-            let limit = if self.overrides.cover(number) {
-                overridden = self.limit(number, values, &mut subject);
-                &overridden
-            } else {
-                &self.layer(entry, rule, values, &mut subject).compiled
-            };
-            if let Some(limit) = limit {
-                each(Match::Bucket { rule, limit, values });
-            }
-            if entry.twin >= self.differing_twins
-                && let Some(shadow) = self.limit(number + 1, values, &mut subject)
-                && limit.is_none_or(|enforced| enforced.limit != shadow.limit)
-            {
-                each(Match::Bucket {
-                    rule: &self.program.rules[number as usize + 1],
-                    limit: &shadow,
-                    values,
-                });
+            let entry = &entries[number as usize];
+            if entry.selector.selects(api, dimensions) {
+                let values = entry.key.values(dimensions, &mut scratch).ok();
+                each(Selected { rule: &entry.rule, entry, values });
             }
         }
     }
 
+    fn resolve<'m>(
+        &'m self,
+        Selected { rule, entry, values }: Selected<'m, '_>,
+        dimensions: Dimensions,
+        mut each: impl FnMut(Match<'m, '_>),
+    ) {
+        let Some(values) = values else {
+            let refuses = entry.key.on_missing == OnMissing::Refuse && !self.is_disabled(rule.index);
+            return each(if refuses { Match::Missing { rule } } else { Match::Skipped { rule } });
+        };
+        let limit = self.limit(entry, values, dimensions);
+        if let Some(limit) = &limit {
+            each(Match::Bucket { rule, limit, values });
+        }
+        if entry.twin >= self.differing_twins
+            && let twin = &self.program.entries[rule.index as usize + 1]
+            && let Some(shadow) = self.limit(twin, values, dimensions)
+            && limit.is_none_or(|enforced| enforced.limit != shadow.limit)
+        {
+            each(Match::Bucket { rule: &twin.rule, limit: &shadow, values });
+        }
+    }
+
+    /// The key's values, if [`visit`](Self::visit) would give the one bucket with them, or nothing.
+    #[inline(always)]
+    pub fn only_bucket<'a>(&self, selected: Selected<'_, 'a>) -> Option<&'a [u8]> {
+        selected.values.filter(|_| selected.entry.twin < self.differing_twins)
+    }
+
+    /// All that a bucket's limit depends on, besides this matcher and the key's values: the rule, and the template
+    /// that the request claims.
+    #[inline(always)]
+    pub fn variant(&self, rule: &CompiledRule, dimensions: Dimensions) -> u64 {
+        let claim = if rule.has_templates { self.claimed_template(dimensions) } else { NO_TEMPLATE };
+        u64::from(rule.index) << 32 | u64::from(claim)
+    }
+
     /// The winner among the rule's own limit, the template's and the tenant's.
     #[inline(always)]
-    fn layer<'m>(
-        &'m self,
-        entry: &'m Entry,
-        rule: &CompiledRule,
-        values: &[u8],
-        subject: &mut Subject<'m, '_>,
-    ) -> &'m Layer {
-        let Some(position) = entry.tenant_position else { return &entry.own };
-        if entry.templates.is_empty() && !self.tenants.any_overrides(rule.index) {
+    fn layer<'m>(&'m self, entry: &'m Entry, values: &[u8], dimensions: Dimensions) -> &'m Layer {
+        let (rule, Some(position)) = (&entry.rule, entry.tenant_position) else { return &entry.own };
+        if !rule.has_templates && !self.tenants.any_overrides(rule.index) {
             return &entry.own;
         }
         let tenant = entry.key.value_at(values, position);
-        let listing = match subject.listing {
-            Some(listing) => listing,
-            None => *subject.listing.insert(self.tenants.get(tenant)),
-        };
-        let world = usize::from(rule.space.shadow);
-        if let Some(listing) = listing
-            && let Some(template) = listing.templates[world]
+        if let Some(listing) = self.tenants.get(tenant)
+            && let Some(template) = listing.templates[usize::from(rule.space.shadow)]
         {
             return listing.override_of(rule.index).unwrap_or_else(|| entry.under_template(template));
         }
@@ -246,32 +237,27 @@ impl Matcher {
         if tenant == [VALUE_MISSING] {
             &entry.own
         } else {
-            entry.under_template(self.claimed_template(subject))
+            entry.under_template(self.claimed_template(dimensions))
         }
     }
 
-    #[inline]
-    fn claimed_template(&self, subject: &Subject) -> u32 {
+    #[inline(never)]
+    fn claimed_template(&self, dimensions: Dimensions) -> u32 {
         let number_of = |name: &[u8]| self.program.claimed_templates.get::<false>(name).copied();
-        self.program.template_dimension.read(subject.dimensions, number_of).flatten().unwrap_or(NO_TEMPLATE)
+        self.program.template_dimension.read(dimensions, number_of).flatten().unwrap_or(NO_TEMPLATE)
     }
 
     /// The winner among all layers. `None` is unlimited.
-    #[inline(never)]
-    fn limit<'m>(
-        &'m self,
-        number: u32,
-        values: &[u8],
-        subject: &mut Subject<'m, '_>,
-    ) -> Option<CompiledLimit> {
-        let (entry, rule) = (&self.program.entries[number as usize], &self.program.rules[number as usize]);
-        let layer = self.layer(entry, rule, values, subject);
-        let Some(emergency) = self.overrides.winner(number, &rule.per, values) else {
-            return layer.compiled;
-        };
-
-        Layer::new(emergency.action.apply(layer.spec), entry.on_outage, LimitSource::Override(emergency.id))
-            .compiled
+    fn limit(&self, entry: &Entry, values: &[u8], dimensions: Dimensions) -> Option<CompiledLimit> {
+        let (layer, rule) = (self.layer(entry, values, dimensions), &entry.rule);
+        let is_covered = self.overrides.cover(rule.index);
+        match is_covered.then(|| self.overrides.winner(rule.index, &rule.per, values)).flatten() {
+            None => layer.compiled,
+            Some(emergency) => {
+                let source = LimitSource::Override(emergency.id);
+                Layer::new(emergency.action.apply(layer.spec), entry.on_outage, source).compiled
+            }
+        }
     }
 
     /// Disabling a whole rule also stops it refusing requests that lack a dimension.

@@ -51,7 +51,7 @@ impl Overrides {
                 None => (0..program.entries.len() as u32).collect(),
             };
             for entry in named.into_iter().map(|entry| entry as usize) {
-                if dimensions.iter().all(|name| program.rules[entry].per.contains(name)) {
+                if dimensions.iter().all(|name| program.entries[entry].rule.per.contains(name)) {
                     by_entry[entry].push(groups.len());
                 }
             }

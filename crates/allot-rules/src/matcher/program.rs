@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::index::Index;
 use super::select::{Dimension, KeyPlan, Selector};
-use super::text::{ByName, mix};
+use super::text::ByName;
 use super::{CompiledLimit, CompiledRule, LimitSource};
 use crate::{KeySpace, LimitSpec, Name, OnOutage, Rule, RuleBook, RuleVersion, Staged};
 use crate::{TEMPLATE_DIMENSION, TENANT_DIMENSION};
@@ -24,12 +24,13 @@ pub(super) struct Layer {
 
 impl Layer {
     pub fn new(spec: LimitSpec, on_outage: OnOutage, source: LimitSource) -> Self {
-        Self { compiled: spec.resolve(on_outage).map(|limit| CompiledLimit::new(limit, source)), spec }
+        Self { compiled: spec.resolve(on_outage).map(|limit| CompiledLimit { limit, source }), spec }
     }
 }
 
-/// A rule in one world. Its number is its place in [`Program::entries`] and in [`Program::rules`].
+/// A rule in one world. Its number is its place in [`Program::entries`].
 pub(super) struct Entry {
+    pub rule: CompiledRule,
     pub selector: Selector,
     pub key: KeyPlan,
     pub own: Layer,
@@ -68,7 +69,7 @@ impl Entry {
 pub(super) struct Program {
     pub services: ByName<Index>,
     pub entries: Vec<Entry>,
-    pub rules: Vec<CompiledRule>,
+
     /// A rule's entry in each world.
     pub by_name: BTreeMap<Name, [Option<u32>; 2]>,
     pub by_space: BTreeMap<KeySpace, u32>,
@@ -87,7 +88,7 @@ impl Program {
         let mut program = Self {
             services: ByName::default(),
             entries: Vec::new(),
-            rules: Vec::new(),
+
             by_name: BTreeMap::new(),
             by_space: BTreeMap::new(),
             template_numbers: templates().map(|(name, number)| (name.clone(), number)).collect(),
@@ -128,18 +129,21 @@ impl Program {
         let index = self.entries.len() as u32;
         let space = KeySpace { rule: version.id, generation: version.generation, shadow };
         self.by_space.insert(space, index);
-        self.rules.push(CompiledRule {
+        let compiled = CompiledRule {
             name: rule.name.clone(),
+            label: rule.name.as_ref().into(),
             service: rule.service.clone(),
             space,
-            space_hash: space.fixed_hash(),
+
             version: version.version,
             unit: rule.unit.clone(),
             per: rule.per.clone(),
             hidden: rule.hidden,
             index,
-        });
+            has_templates: false,
+        };
         self.entries.push(Entry {
+            rule: compiled,
             selector: Selector::new(rule, book),
             key: KeyPlan::new(rule, book),
             own: Layer::new(rule.limit, rule.on_outage, LimitSource::Rule),
@@ -164,6 +168,7 @@ impl Program {
                         *place = entry.templates.len() as u8;
                     }
                     entry.templates.push((template_number, layer));
+                    entry.rule.has_templates = true;
                 }
             }
         }
@@ -184,11 +189,4 @@ fn counts_alike(a: &RuleVersion, b: &RuleVersion) -> bool {
     counting(a) == counting(b)
         && (&x.service, &x.api, &x.when, &x.unless) == (&y.service, &y.api, &y.when, &y.unless)
         && x.keeps_buckets_of(y)
-}
-
-impl KeySpace {
-    /// The same in every process.
-    pub fn fixed_hash(self) -> u64 {
-        mix(mix(self.rule.0, u64::from(self.generation) << 1 | u64::from(self.shadow)), 0)
-    }
 }

@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::text::{ByName, Known};
+use super::text::{ByName, Known, ShortStart};
 use crate::dimension::{Scratch, parse_address, parse_network};
 use crate::{Condition, DimensionType, Name, OnMissing, Rule, RuleBook, VALUE_MISSING, VALUE_SEPARATOR};
 
@@ -211,6 +211,12 @@ impl CompiledCondition {
 
 /// A rule's `api`, `when` and `unless`.
 pub(super) struct Selector {
+    /// The whole of the usual `api`: one short pattern that ends in its only star.
+    api_start: Option<ShortStart>,
+    rest: Option<Box<Tests>>,
+}
+
+struct Tests {
     api: Option<Patterns>,
     when: Option<CompiledCondition>,
     unless: Option<CompiledCondition>,
@@ -218,20 +224,34 @@ pub(super) struct Selector {
 
 impl Selector {
     pub fn new(rule: &Rule, book: &RuleBook) -> Self {
-        let api = rule.api.iter().map(|pattern| pattern.to_ascii_lowercase());
-        Self {
-            api: (!rule.api.is_empty()).then(|| Patterns::new(api.collect())),
+        let api: Vec<_> = rule.api.iter().map(|pattern| pattern.to_ascii_lowercase()).collect();
+        let api_start = match &*api {
+            [pattern] => pattern.strip_suffix('*').filter(|it| !it.contains('*')).and_then(ShortStart::new),
+            _ => None,
+        };
+        let rest = Tests {
+            api: (!api.is_empty() && api_start.is_none()).then(|| Patterns::new(api)),
             when: CompiledCondition::new(&rule.when, book),
             unless: CompiledCondition::new(&rule.unless, book),
-        }
+        };
+        let has_rest = rest.api.is_some() || rest.when.is_some() || rest.unless.is_some();
+        Self { api_start, rest: has_rest.then(|| Box::new(rest)) }
     }
 
     /// The API is matched in any case: many servers route `/LOGIN` as `/login`, and that must not dodge a rule.
     #[inline(always)]
     pub fn selects(&self, api: &str, dimensions: Dimensions) -> bool {
-        !(matches!(&self.api, Some(patterns) if !patterns.matches::<true>(api.as_bytes()))
-            || matches!(&self.when, Some(when) if !when.holds(dimensions))
-            || matches!(&self.unless, Some(unless) if unless.holds(dimensions)))
+        !(matches!(&self.api_start, Some(start) if !start.starts(api.as_bytes()))
+            || matches!(&self.rest, Some(rest) if !rest.pass(api, dimensions)))
+    }
+}
+
+impl Tests {
+    #[inline(never)]
+    fn pass(&self, api: &str, dimensions: Dimensions) -> bool {
+        self.api.as_ref().is_none_or(|patterns| patterns.matches::<true>(api.as_bytes()))
+            && self.when.as_ref().is_none_or(|when| when.holds(dimensions))
+            && self.unless.as_ref().is_none_or(|unless| !unless.holds(dimensions))
     }
 }
 

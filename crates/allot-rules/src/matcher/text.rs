@@ -2,8 +2,6 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use hashbrown::HashTable;
-
 /// Two words.
 const CHUNK: usize = 16;
 const ONES: u64 = 0x0101_0101_0101_0101;
@@ -11,13 +9,18 @@ const CASE_BITS: u64 = 0x20 * ONES;
 
 /// The first and last word of at most 16 bytes. They overlap as needed to hold every byte.
 #[inline(always)]
-fn ends(bytes: &[u8]) -> (u64, u64) {
-    if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        (u64::from_le_bytes(*first), u64::from_le_bytes(*last))
-    } else if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        (u32::from_le_bytes(*first).into(), u32::from_le_bytes(*last).into())
-    } else if let (Some(&first), Some(&last)) = (bytes.first(), bytes.last()) {
-        (u16::from_le_bytes([first, bytes[bytes.len() / 2]]).into(), last.into())
+pub fn ends(bytes: &[u8]) -> (u64, u64) {
+    #[inline(always)]
+    fn at<const N: usize>(bytes: &[u8], start: usize) -> [u8; N] {
+        bytes[start..start + N].try_into().expect("it is N bytes long")
+    }
+    let len = bytes.len();
+    if len >= 8 {
+        (u64::from_le_bytes(at(bytes, 0)), u64::from_le_bytes(at(bytes, len - 8)))
+    } else if len >= 4 {
+        (u32::from_le_bytes(at(bytes, 0)).into(), u32::from_le_bytes(at(bytes, len - 4)).into())
+    } else if len > 0 {
+        (u16::from_le_bytes([bytes[0], bytes[len / 2]]).into(), bytes[len - 1].into())
     } else {
         (0, 0)
     }
@@ -94,6 +97,28 @@ impl Known {
     }
 }
 
+/// The start of a text, in any ASCII case, for the usual pattern that has 16 fixed bytes at most.
+pub(super) struct ShortStart {
+    len: usize,
+    words: (u64, u64),
+    /// The case bit of each letter.
+    letters: (u64, u64),
+}
+
+impl ShortStart {
+    pub fn new(lower_case: &str) -> Option<Self> {
+        let (words, upper) = (ends(lower_case.as_bytes()), ends(lower_case.to_ascii_uppercase().as_bytes()));
+        let len = lower_case.len();
+        (len <= CHUNK).then_some(Self { len, words, letters: (words.0 ^ upper.0, words.1 ^ upper.1) })
+    }
+
+    #[inline(always)]
+    pub fn starts(&self, value: &[u8]) -> bool {
+        let Some((first, last)) = value.get(..self.len).map(ends) else { return false };
+        (first | self.letters.0, last | self.letters.1) == self.words
+    }
+}
+
 /// `a == b`, without the call that costs more than comparing a short key.
 #[inline(always)]
 pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
@@ -144,41 +169,66 @@ impl TextHasher {
     }
 }
 
-/// Values by the exact name of something in the rules.
-pub(super) struct ByName<T>(HashTable<(Known, T)>);
+/// Values by the exact name of something in the rules. The table is never more than half full, so a search is
+/// nearly always one comparison.
+pub(super) struct ByName<T> {
+    /// Each place is empty, or has the position of an item.
+    places: Box<[u32]>,
+    items: Vec<(Known, T)>,
+}
+
+const EMPTY: u32 = u32::MAX;
+const FEW_NAMES: usize = 4;
 
 impl<T> ByName<T> {
+    /// The name's value, or the place where it would go.
+    #[inline(always)]
+    fn search<const ANY_CASE: bool>(&self, name: &[u8]) -> Result<&T, usize> {
+        let mut place = TextHasher::FIXED.hash(name) as usize;
+        loop {
+            place &= self.places.len() - 1;
+            match self.items.get(self.places[place] as usize) {
+                None => return Err(place),
+                Some((known, value)) if known.is::<ANY_CASE>(name) => return Ok(value),
+                Some(_) => place += 1,
+            }
+        }
+    }
+
     #[inline(always)]
     pub fn get<const ANY_CASE: bool>(&self, name: &[u8]) -> Option<&T> {
-        let found = self.0.find(
-            TextHasher::FIXED.hash(name),
-            #[inline(always)]
-            |(known, _)| known.is::<ANY_CASE>(name),
-        );
-        found.map(|(_, value)| value)
+        if self.items.len() > FEW_NAMES {
+            return self.search::<ANY_CASE>(name).ok();
+        }
+        // The processor guesses the outcome of a comparison, but has to wait for a hash.
+        for (known, value) in &self.items {
+            if known.is::<ANY_CASE>(name) {
+                return Some(value);
+            }
+        }
+        None
     }
 }
 
 impl<T> Default for ByName<T> {
     fn default() -> Self {
-        Self(HashTable::new())
+        Self { places: [EMPTY].into(), items: Vec::new() }
     }
 }
 
 /// The first value of a name is kept.
 impl<N: AsRef<[u8]>, T> FromIterator<(N, T)> for ByName<T> {
     fn from_iter<I: IntoIterator<Item = (N, T)>>(items: I) -> Self {
-        let Self(mut table) = Self::default();
+        let items: Vec<_> = items.into_iter().collect();
+        let places = vec![EMPTY; (2 * items.len()).next_power_of_two()].into();
+        let mut table = Self { places, items: Vec::with_capacity(items.len()) };
         for (name, value) in items {
-            let (name, hasher) = (name.as_ref(), TextHasher::FIXED);
-            let entry = table.entry(
-                hasher.hash(name),
-                |(known, _)| known.is::<false>(name),
-                |(known, _)| known.hash(hasher),
-            );
-            entry.or_insert((Known::new(name), value));
+            if let Err(place) = table.search::<false>(name.as_ref()) {
+                table.places[place] = table.items.len() as u32;
+                table.items.push((Known::new(name), value));
+            }
         }
-        Self(table)
+        table
     }
 }
 

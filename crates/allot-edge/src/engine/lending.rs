@@ -1,0 +1,128 @@
+//! Keeps each wallet and its purse in step, and the till at the right size.
+
+use std::sync::Arc;
+
+use allot_lease::{Moment, Now, Price, Wallet};
+use allot_net::thread_slot;
+
+use super::charge::{Charge, hopeless};
+use super::purse::{Loan, OwnPurse};
+use super::table::{Handle, SlotState};
+use super::till::{Print, Till};
+use super::{Engine, Rules};
+use crate::bounds::{COARSE_CLOCK_LAG, LEAST_TILL_HOMES};
+
+impl Engine {
+    /// Runs `act` on a wallet that knows of every token, then lends the purse what it may spend, and has the
+    /// driver look at the wallet in time.
+    pub fn update<R>(&self, slot: &Handle, now: Now, act: impl FnOnce(&mut SlotState) -> R) -> R {
+        let mut state = slot.state.lock();
+        state.sweep(now.at);
+        let result = act(&mut state);
+        self.lend(&mut state, now);
+        // The answer to a report brings the driver here anyway.
+        if !state.wallet.awaits_answer()
+            && !state.is_removed
+            && let Some(look_at) = state.next_look(now.at).filter(|at| *at < state.look_at)
+        {
+            state.look_at = look_at;
+            drop(state);
+            self.inbox.post_look(look_at, slot);
+        }
+        result
+    }
+
+    /// Runs `act` on the charge's wallet, under the charge's limit.
+    pub(super) fn charge_wallet<R>(
+        &self,
+        charge: &Charge<'_>,
+        now: Now,
+        act: impl FnOnce(&mut Wallet) -> R,
+    ) -> R {
+        self.charge_slot(charge, now, |state| act(&mut state.wallet))
+    }
+
+    pub(super) fn charge_slot<R>(
+        &self,
+        Charge { slot, terms }: &Charge<'_>,
+        now: Now,
+        act: impl FnOnce(&mut SlotState) -> R,
+    ) -> R {
+        self.update(slot, now, |state| {
+            // A request that waited through a change of rules must not put the old limit back.
+            if state.wallet.confirm_limit(&terms.limit, terms.rules, now)
+                && !state.is_removed
+                && state.purse.as_ref().map(OwnPurse::print) != terms.print
+            {
+                state.purse = terms.print.and_then(|print| self.new_purse(print));
+            }
+            act(state)
+        })
+    }
+
+    /// Tells the purse what it may do by itself until the wallet is next locked.
+    fn lend(&self, SlotState { wallet, purse, retry_at, .. }: &mut SlotState, now: Now) {
+        let retry_at = retry_at.take();
+        if let Some(moving) = purse.take_if(|purse| purse.must_move()) {
+            *purse = self.new_purse(moving.print());
+        }
+        let Some(purse) = purse else { return };
+        // Requests read the coarse clock.
+        let early = |at: Moment| Moment(at.0.saturating_sub(COARSE_CLOCK_LAG.as_nanos() as u64));
+        let loan = match (wallet.dry_until(), retry_at) {
+            (Some(until), Some(retry_at)) => Loan::Refusal { until: early(until.min(retry_at)), retry_at },
+            (dry_until, _) => {
+                let (tokens, expire_at) = wallet.lendable(self.rule_changes());
+                let then_asks =
+                    dry_until.is_none() && hopeless(wallet.limit(), Price::new(1, false)).is_none();
+                Loan::Tokens { tokens, until: early(expire_at), then_asks }
+            }
+        };
+        purse.refill(loan, || wallet.remaining(0, now), thread_slot);
+    }
+
+    fn new_purse(&self, print: Print) -> Option<OwnPurse> {
+        let rules = self.rules.load();
+        if rules.till.taken() >= rules.till.homes() / 2 {
+            self.replace_till(&rules.till);
+            return OwnPurse::new(&self.rules.load().till, print);
+        }
+        OwnPurse::new(&rules.till, print)
+    }
+
+    /// Gives back the memory of a till that has become far too large.
+    pub fn shrink_till(&self) {
+        let rules = self.rules.load();
+        if rules.till.homes() > LEAST_TILL_HOMES.max(16 * self.table.len()) {
+            self.replace_till(&rules.till);
+        }
+    }
+
+    fn replace_till(&self, old: &Till) {
+        if old.mark_replaced() {
+            let homes = (3 * self.table.len()).next_power_of_two().max(LEAST_TILL_HOMES);
+            let till = Arc::new(Till::new(homes));
+            self.rules.rcu(|rules| Rules { till: till.clone(), ..Rules::clone(rules) });
+        }
+    }
+}
+
+impl SlotState {
+    /// Takes back a payment that the purse made before it was swept.
+    pub(super) fn undo(&mut self, price: Price, now: Moment) {
+        self.wallet.record_lent(-1, -(price.spends as i64), now);
+    }
+
+    fn sweep(&mut self, now: Moment) {
+        let Some(swept) = self.purse.as_mut().map(OwnPurse::sweep) else { return };
+        if swept.refusals > 0 {
+            self.wallet.record_refusals(
+                swept.refusals,
+                Price::new(1, false),
+                true,
+                swept.refused_at.min(now),
+            );
+        }
+        self.wallet.record_lent(swept.requests.into(), swept.tokens_spent as i64, now);
+    }
+}
