@@ -10,6 +10,7 @@
 mod bucket;
 mod bursts;
 mod clock;
+mod copies;
 mod dryness;
 mod granting;
 mod holding;

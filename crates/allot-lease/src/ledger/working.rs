@@ -8,6 +8,7 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use super::bucket::{Bucket, Difference};
+use super::copies::Copies;
 use crate::bounds::WORKING_COPY_IDLE;
 use crate::units::{Moment, Now};
 
@@ -53,9 +54,7 @@ pub(super) struct Copy {
 
 #[derive(Debug)]
 pub(super) struct WorkingSet {
-    places: HashMap<BucketKey, Place, SeedableRandomState>,
-    copies: Vec<Copy>,
-    vacant: Vec<Place>,
+    copies: Copies,
     changed: Vec<Place>,
     /// Each copy once, with the time from which it may be idle.
     evictions: VecDeque<(Moment, Place)>,
@@ -72,9 +71,7 @@ impl WorkingSet {
     pub fn new(hasher: SeedableRandomState) -> Self {
         Self {
             created: HashMap::with_hasher(hasher.clone()),
-            places: HashMap::with_hasher(hasher),
-            copies: Vec::new(),
-            vacant: Vec::new(),
+            copies: Copies::new(hasher),
             changed: Vec::new(),
             evictions: VecDeque::new(),
             round: 1,
@@ -85,17 +82,17 @@ impl WorkingSet {
     }
 
     pub fn len(&self) -> usize {
-        self.places.len()
+        self.copies.len()
     }
 
     pub fn peek(&self, key: &BucketKey) -> Option<&Bucket> {
-        self.places.get(key).map(|&place| &self.copies[place].bucket)
+        self.copies.find(key).map(|place| &self.copies[place].bucket)
     }
 
     /// The place of a bucket that exists, marked as changed.
     pub fn find(&mut self, key: &BucketKey, now: Moment, committed: &impl Committed) -> Option<Place> {
-        let place = match self.places.get(key) {
-            Some(&place) => place,
+        let place = match self.copies.find(key) {
+            Some(place) => place,
             None => self.insert(key, committed.load(key, now)?, now),
         };
         Some(self.touch(place, now))
@@ -134,12 +131,7 @@ impl WorkingSet {
             used_at: now,
             debt: 0,
         };
-        let place = self.vacant.pop().unwrap_or(self.copies.len());
-        match self.copies.get_mut(place) {
-            Some(vacant) => *vacant = copy,
-            None => self.copies.push(copy),
-        }
-        self.places.insert(key.clone(), place);
+        let place = self.copies.insert(copy);
         self.evictions.push_back((now + WORKING_COPY_IDLE, place));
         place
     }
@@ -203,9 +195,8 @@ impl WorkingSet {
         while let Some((_, place)) = self.evictions.pop_front_if(|(at, _)| *at <= now) {
             let copy = &self.copies[place];
             if copy.round <= self.committed_round && now.since(copy.used_at) >= WORKING_COPY_IDLE / 2 {
-                self.places.remove(&copy.key);
-                self.vacant.push(place);
                 self.debt = self.debt.wrapping_sub(copy.debt);
+                self.copies.remove(place);
             } else {
                 self.evictions.push_back((now + WORKING_COPY_IDLE, place));
             }
