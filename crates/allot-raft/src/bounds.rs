@@ -34,6 +34,9 @@ pub const MAX_DEFERRED_LOG_BYTES: u64 = 256 * MIB as u64;
 /// How long a write that nothing waits for may be held back, to share a trip to the disk.
 pub const LAZY_WRITE_DELAY: Duration = Duration::from_millis(100);
 
+/// A write that takes this long stops the node, as a failed one does.
+pub const DISK_HANGS_AFTER: Duration = Duration::from_secs(30);
+
 /// Sending and installing a whole snapshot.
 pub const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(600);
 

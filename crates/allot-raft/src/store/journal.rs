@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 
 use super::keys::Record;
-use crate::bounds::LAZY_WRITE_DELAY;
+use crate::bounds::{DISK_HANGS_AFTER, LAZY_WRITE_DELAY};
 use crate::{Change, Disk, Key, codec};
 
 type OnDurable = Box<dyn FnOnce(io::Result<()>) + Send>;
@@ -100,6 +100,19 @@ impl Batch {
     }
 }
 
+/// A leader goes on committing through its followers while its own disk hangs, and its log would fill its memory.
+async fn unless_hung(write: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    const STEPS: u32 = 10;
+    let mut write = std::pin::pin!(write);
+    // In steps, so that a pause of the whole process is not taken for it.
+    for _ in 0..STEPS {
+        if let Ok(result) = allot_net::timeout(DISK_HANGS_AFTER / STEPS, &mut write).await {
+            return result;
+        }
+    }
+    Err(io::Error::other(format!("the disk has not finished a write in {} s", DISK_HANGS_AFTER.as_secs())))
+}
+
 async fn write_all(
     disk: Arc<dyn Disk>,
     mut writes: mpsc::UnboundedReceiver<Write>,
@@ -114,7 +127,7 @@ async fn write_all(
         }
         // After a failed write the disk's contents are unknown, and a later success could hide a hole.
         if failure.get().is_none()
-            && let Err(error) = disk.write(batch.changes, !batch.waiters.is_empty()).await
+            && let Err(error) = unless_hung(disk.write(batch.changes, !batch.waiters.is_empty())).await
         {
             failure.get_or_init(|| error.to_string());
         }
