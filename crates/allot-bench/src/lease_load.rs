@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use allot_edge::bounds::MAX_BATCHES_IN_FLIGHT;
 use allot_lease::bounds::HEARTBEAT_EVERY;
 use allot_net::Transport;
 use allot_proto::v1::lease_service_client::LeaseServiceClient;
@@ -11,7 +12,7 @@ use allot_proto::v1::{self, edge_message, node_message};
 use allot_rules::{Limit, Matcher, RuleBook};
 use anyhow::{Context, Result, bail};
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
 use crate::keys::tenant;
@@ -50,7 +51,7 @@ pub struct Habit {
 
 /// One edge, which reports its wallets in turn and has one batch in flight.
 pub struct Stream {
-    outbound: mpsc::UnboundedSender<v1::EdgeMessage>,
+    outbound: mpsc::Sender<v1::EdgeMessage>,
     inbound: Streaming<v1::NodeMessage>,
     session: u64,
     buckets: Buckets,
@@ -69,11 +70,11 @@ pub struct Exchange {
 
 impl Stream {
     pub async fn open(leader: SocketAddr, buckets: Buckets, tenants: Range<usize>) -> Result<Self> {
-        let (outbound, messages) = mpsc::unbounded_channel();
+        let (outbound, messages) = mpsc::channel(MAX_BATCHES_IN_FLIGHT);
         let hello = v1::Hello { edge_id: rand::random(), stream: 1, ..v1::Hello::default() };
-        outbound.send(v1::EdgeMessage { message: Some(edge_message::Message::Hello(hello)) })?;
+        outbound.try_send(v1::EdgeMessage { message: Some(edge_message::Message::Hello(hello)) })?;
         let mut client = LeaseServiceClient::new(Transport::plaintext().channel(leader.into()));
-        let mut inbound = client.lease(UnboundedReceiverStream::new(messages)).await?.into_inner();
+        let mut inbound = client.lease(ReceiverStream::new(messages)).await?.into_inner();
         let session = loop {
             match receive(&mut inbound).await? {
                 node_message::Message::Session(session) if session.number != 0 => break session.number,
@@ -91,15 +92,14 @@ impl Stream {
 
     fn send(&self, batch: v1::Batch) -> Result<()> {
         let message = edge_message::Message::Batch(v1::Batch { session: self.session, ..batch });
-        Ok(self.outbound.send(v1::EdgeMessage { message: Some(message) })?)
+        Ok(self.outbound.try_send(v1::EdgeMessage { message: Some(message) })?)
     }
 
-    /// Reports the next `size` wallets, and waits for the reply.
-    pub async fn exchange(&mut self, size: usize, Habit { spends, wants }: Habit) -> Result<Exchange> {
-        let count = self.wallets.len();
-        let positions = (self.turn..self.turn + size).map(|turn| turn % count);
+    /// The positions of the next `size` wallets, and their reports.
+    fn next_batch(&mut self, size: usize, Habit { spends, wants }: Habit) -> (Vec<usize>, v1::Batch) {
+        let positions: Vec<_> = (self.turn..self.turn + size).map(|turn| turn % self.wallets.len()).collect();
         self.turn += size;
-        let report = |position: usize| {
+        let report = |&position: &usize| {
             let ((charged, held), values) =
                 (self.wallets[position], tenant(self.first_tenant + position).into());
             v1::Report {
@@ -115,21 +115,44 @@ impl Stream {
                 ..v1::Report::default()
             }
         };
-        let (limits, reports) = (vec![self.buckets.limit.into()], positions.clone().map(report).collect());
-        let sent_at = Instant::now();
-        self.send(v1::Batch { limits, reports, ..v1::Batch::default() })?;
+        let (limits, reports) = (vec![self.buckets.limit.into()], positions.iter().map(report).collect());
+        (positions, v1::Batch { limits, reports, ..v1::Batch::default() })
+    }
+
+    /// The next reply that is not to a heartbeat.
+    pub async fn answers(&mut self) -> Result<Vec<v1::Answer>> {
+        loop {
+            match receive(&mut self.inbound).await? {
+                node_message::Message::Reply(reply) if !reply.answers.is_empty() => return Ok(reply.answers),
+                node_message::Message::Session(_) => bail!("the leader ended a session"),
+                _ => {}
+            }
+        }
+    }
+
+    /// Reports the next `size` wallets if the stream takes any more, and does not wait.
+    pub fn offer(&mut self, size: usize, habit: Habit) {
+        if self.outbound.capacity() > 0 {
+            let (_, batch) = self.next_batch(size, habit);
+            _ = self.send(batch);
+        }
+    }
+
+    /// Reports the next `size` wallets, and waits for the reply.
+    pub async fn exchange(&mut self, size: usize, habit: Habit) -> Result<Exchange> {
+        let ((positions, batch), sent_at) = (self.next_batch(size, habit), Instant::now());
+        self.send(batch)?;
         let answers = loop {
-            match allot_net::timeout(HEARTBEAT_EVERY, receive(&mut self.inbound)).await.ok().transpose()? {
-                Some(node_message::Message::Reply(reply)) if !reply.answers.is_empty() => {
-                    break reply.answers;
-                }
-                Some(node_message::Message::Session(_)) => bail!("the leader ended a session"),
-                Some(_) => {}
-                None => self.send(v1::Batch::default())?,
+            match allot_net::timeout(HEARTBEAT_EVERY, self.answers()).await {
+                Ok(answers) => break answers?,
+                Err(_) => self.send(v1::Batch::default())?,
             }
         };
-        positions.zip(&answers).for_each(|(position, it)| self.wallets[position] = (it.charged, it.hold));
-        let grants = answers.iter().filter(|answer| answer.hold == wants).count();
+        positions
+            .into_iter()
+            .zip(&answers)
+            .for_each(|(position, it)| self.wallets[position] = (it.charged, it.hold));
+        let grants = answers.iter().filter(|answer| answer.hold == habit.wants).count();
         Ok(Exchange { grants, took: sent_at.elapsed() })
     }
 }

@@ -5,6 +5,7 @@ mod check;
 mod envoy;
 mod grants;
 mod memory;
+mod overload;
 mod rebalance;
 mod sidecar;
 mod usage;
@@ -49,6 +50,7 @@ pub fn all() -> Vec<Benchmark> {
         quick("region/grants", grants::beside_redis),
         quick("region/cold-key", waits::cold_key),
         full("region/failover", waits::failover),
+        full("region/overload", overload::stampede),
         full("region/idle", memory::idle_cpu),
         full("region/5m-buckets", memory::large_node),
         full("edge/memory", memory::edge),
