@@ -1,3 +1,4 @@
+# docs/runbook.md has an entry for each alert.
 # Every node has the same totals for the region, so take their max, never their sum.
 groups:
   - name: allot-region
