@@ -58,7 +58,7 @@ async fn flood(leader: SocketAddr, buckets: Buckets, number: usize, every: Durat
             tokio::select! {
                 biased;
                 opened = &mut opening => break opened,
-                _ = ticks.tick() => _ = reports.offered.fetch_add(BATCH, Relaxed),
+                _ = ticks.tick() => { reports.offered.fetch_add(BATCH, Relaxed); }
             }
         };
         let Ok(mut stream) = opened else {

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!  Request ─► Matcher ─► each bucket's purse ─► admitted or refused       no lock, no allocation
-//!                          │ one has no answer: put it all back
+//!                          │ one has no answer
 //!                          ▼
 //!                        decide, with the wallets ─► admitted or refused
 //!                          │ only the region can tell

@@ -23,7 +23,7 @@ use tonic::Status;
 
 pub use self::buckets::Ledger;
 pub use self::forward::Forwarding;
-pub(crate) use self::view::{timestamp, utc_ms};
+pub(crate) use self::view::{millis, timestamp, utc_ms};
 use crate::access::Principal;
 use crate::bounds::{LEADER_WAIT, MAX_ADMIN_REQUEST_BYTES};
 use crate::federation::Federation;

@@ -2,7 +2,6 @@
 //! afterwards, so that a quorum is never in the way.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use allot_net::{run_blocking, timeout};
 use allot_proto::v1::{self, r#override::State, override_result, set_override_request::Target};
@@ -158,6 +157,5 @@ fn id(text: &str) -> Result<OverrideId, Status> {
 
 /// A negative one counts as zero, which the catalog refuses.
 fn ttl_ms(ttl: Option<prost_types::Duration>) -> Result<u64, Status> {
-    let ttl = Duration::try_from(ttl.ok_or_else(|| refusal::missing("ttl"))?).unwrap_or_default();
-    Ok(ttl.as_millis().try_into().unwrap_or(u64::MAX))
+    Ok(view::millis(ttl.ok_or_else(|| refusal::missing("ttl"))?).unwrap_or_default())
 }

@@ -151,6 +151,12 @@ pub fn utc_ms(time: Option<Timestamp>) -> Result<Option<u64>, Status> {
     }))
 }
 
+/// `None` if it is negative. prost's own conversion overflows on the most negative one.
+pub fn millis(span: prost_types::Duration) -> Option<u64> {
+    let nanos = i128::from(span.seconds) * 1_000_000_000 + i128::from(span.nanos);
+    (nanos >= 0).then(|| (nanos / 1_000_000).try_into().unwrap_or(u64::MAX))
+}
+
 pub fn subject(subject: Option<v1::Subject>) -> Result<Subject, Status> {
     let subject = subject.ok_or_else(|| refusal::missing("subject"))?;
     let kind = Option::<Kind>::from(subject.kind()).ok_or_else(|| refusal::missing("subject.kind"))?;

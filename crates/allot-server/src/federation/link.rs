@@ -216,6 +216,7 @@ impl<C: Callee> LinkService for Link<C> {
     async fn to_node(&self, request: Request<Envelope>) -> Result<Response<Body>, Status> {
         let Envelope { format, to, body } = request.into_inner();
         if to != self.0.name() {
+            let to = &to[..to.floor_char_boundary(allot_rules::bounds::MAX_NAME_BYTES)];
             let cause = format!("this address is that of {:?}, not {to:?}; correct it", self.0.name());
             return Err(Status::failed_precondition(cause));
         }

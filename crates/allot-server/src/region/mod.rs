@@ -88,7 +88,7 @@ impl Region {
 }
 
 impl StateMachine for Region {
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = 2;
 
     type Command = Command;
     type Reply = Reply;

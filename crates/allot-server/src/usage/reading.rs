@@ -1,7 +1,6 @@
 //! All that one question reads, fixed when it is asked, and how far that can be trusted.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use allot_lease::EdgeId;
 use allot_proto::v1;
@@ -48,9 +47,8 @@ impl Usage {
 }
 
 pub fn span_ms(field: &str, span: Option<prost_types::Duration>) -> Result<Option<u64>, Status> {
-    let span = span.map(Duration::try_from).transpose();
-    let span = span.map_err(|_| Status::invalid_argument(format!("`{field}` must not be negative")))?;
-    Ok(span.map(|span| span.as_millis().try_into().unwrap_or(u64::MAX)))
+    let negative = || Status::invalid_argument(format!("`{field}` must not be negative"));
+    span.map(|span| crate::admin::millis(span).ok_or_else(negative)).transpose()
 }
 
 impl Reading {

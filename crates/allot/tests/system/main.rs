@@ -1,5 +1,6 @@
 //! The `allot` command as users run it: real processes, sockets and disks.
 
+mod bad_input;
 mod blast_radius;
 mod dev;
 mod edges;

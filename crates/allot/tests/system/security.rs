@@ -54,9 +54,14 @@ fn transport(region: &Deployment, certificate: Option<&str>) -> Transport {
 /// Every method that a node serves.
 fn grpc_paths() -> Vec<String> {
     let files = prost_types::FileDescriptorSet::decode(allot_proto::FILE_DESCRIPTOR_SET).unwrap().file;
-    let services = files.iter().filter(|file| file.package() == "allot.v1").flat_map(|file| &file.service);
-    let methods = services.filter(|service| service.name() != "CheckService").flat_map(|service| {
-        service.method.iter().map(|method| format!("/allot.v1.{}/{}", service.name(), method.name()))
+    let methods = files.iter().filter(|file| file.package().starts_with("allot.")).flat_map(|file| {
+        let services = file.service.iter().filter(|service| service.name() != "CheckService");
+        services.flat_map(|service| {
+            service
+                .method
+                .iter()
+                .map(|method| format!("/{}.{}/{}", file.package(), service.name(), method.name()))
+        })
     });
     let others = [
         "/allot.peer.v1.PeerService/Call",
@@ -69,16 +74,23 @@ fn grpc_paths() -> Vec<String> {
     methods.chain(others.map(str::to_owned)).collect()
 }
 
-const HTTP_PATHS: &[&str] = &["/healthz", "/readyz", "/no-such-path"];
+/// Every path of the HTTP port, with one of the dashboard's files.
+fn http_paths(grpc: &[String]) -> Vec<String> {
+    let unary = grpc.iter().filter(|path| !path.ends_with("/Lease") && !path.ends_with("/Backup"));
+    let as_json = unary.filter_map(|path| Some(format!("/api/v1/{}", path.strip_prefix("/allot.v1.")?)));
+    let others = ["/healthz", "/readyz", "/metrics", "/", "/assets/app.js", "/openapi.json", "/no-such-path"];
+    as_json.chain(others.map(str::to_owned)).collect()
+}
 
 /// What `docs/security.md` promises, stated apart from the node's own table.
 fn roles_that_may_use(path: &str) -> &'static [&'static str] {
     let (service, method) = path.rsplit_once('/').unwrap();
-    match (service.rsplit('.').next().unwrap(), method) {
-        ("Health", _) | ("", "healthz" | "readyz") => {
+    match (service.rsplit(['.', '/']).next().unwrap(), method) {
+        ("Health", _) | ("", "healthz" | "readyz" | "" | "openapi.json") | ("assets", _) => {
             &["nobody", "peer", "edge", "viewer", "owner", "on-call", "admin"]
         }
         ("ServerReflection", _) => &ROLES,
+        ("", "metrics") => &["viewer", "owner", "on-call", "admin"],
         ("PeerService" | "LinkService", _) => &["peer"],
         ("LeaseService", _) => &["peer", "edge"],
         ("UsageService", _) | ("ClusterService", "GetStatus") => {
@@ -98,6 +110,9 @@ async fn refusal(transport: &Transport, address: &str, path: &str, headers: &[(&
     let is_grpc = path.starts_with("/allot.") || path.starts_with("/grpc.");
     let (request, body) = match is_grpc {
         true => (http::Request::post(path).header("content-type", "application/grpc"), "\0\0\0\0\0"),
+        false if path.starts_with("/api/") => {
+            (http::Request::post(path).header("content-type", "application/json"), "{}")
+        }
         false => (http::Request::get(path), ""),
     };
     let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
@@ -131,10 +146,9 @@ async fn every_route_is_tried_with_every_role_and_with_none() {
         None,
         "it needs a row in the table"
     );
-    let routes = grpc
-        .iter()
-        .map(|path| (&node.grpc, &**path))
-        .chain(HTTP_PATHS.iter().map(|path| (&node.http, *path)));
+    let http = http_paths(&grpc);
+    let routes =
+        grpc.iter().map(|path| (&node.grpc, &**path)).chain(http.iter().map(|path| (&node.http, &**path)));
     for (address, path) in routes {
         for (role, transport) in &callers {
             let code = if *role == "nobody" { Code::Unauthenticated } else { Code::PermissionDenied };

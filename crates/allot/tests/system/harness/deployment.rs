@@ -110,7 +110,8 @@ impl Deployment {
         let port = free_ports();
         let ([grpc, http], name) = (loopback_pair(port), format!("edge-{port}"));
         let mut command = allot();
-        command.current_dir(self.directory.path()).args(["edge", "--addr", &addresses(&self.nodes)]);
+        // From the environment, so that `flags` can name other nodes.
+        command.current_dir(self.directory.path()).arg("edge").env("ALLOT_ADDR", addresses(&self.nodes));
         command.args(["--grpc", &grpc, "--http", &http, "--name", &name, "--data-dir", &name]).args(flags);
         Server { grpc, http, process: Process::start(command, &self.path(&format!("{name}.log"))) }
     }
