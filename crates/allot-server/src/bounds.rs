@@ -56,7 +56,7 @@ pub const GRANTER_ANSWERS_WITHIN: Duration = Duration::from_secs(2);
 /// While any bucket lives, the leader logs the ledger's time this often, so that the next leader knows it.
 pub const LEDGER_TICK: Duration = Duration::from_secs(1);
 
-/// The committed buckets are kept in this many copy-on-write shards. A snapshot in progress makes a write copy one.
+/// The committed buckets are kept in this many shards, so that growing or sweeping one takes no time to speak of.
 pub const BUCKET_SHARDS: usize = 2048;
 
 /// Full buckets are dropped from memory within this long.

@@ -4,7 +4,6 @@
 //! A bucket whose `forget_at` has come counts as absent, whether or not this replica has swept it yet.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
 use std::time::Duration;
 
 use allot_lease::bounds::DRIFT_PERCENT;
@@ -60,7 +59,7 @@ impl LedgerEntry {
 }
 
 pub struct BucketStore {
-    shards: Vec<Arc<Shard>>,
+    shards: Vec<Shard>,
     hasher: SeedableRandomState,
     counts: HashMap<KeySpace, usize, SeedableRandomState>,
     time: LedgerTime,
@@ -75,7 +74,7 @@ impl BucketStore {
     pub fn new(clock: Clock) -> Self {
         let hasher = || seeded_hasher(allot_net::random_u64());
         Self {
-            shards: std::iter::repeat_with(Arc::default).take(BUCKET_SHARDS).collect(),
+            shards: std::iter::repeat_with(Shard::default).take(BUCKET_SHARDS).collect(),
             hasher: hasher(),
             counts: HashMap::with_hasher(hasher()),
             time: LedgerTime::default(),
@@ -115,7 +114,7 @@ impl BucketStore {
 
     fn put(&mut self, record: &Record<'_>, encoded: &[u8]) {
         let (shard, hash) = self.locate(record.key);
-        if Arc::make_mut(&mut self.shards[shard]).put(hash, record, encoded, &self.hasher) {
+        if self.shards[shard].put(hash, record, encoded, &self.hasher) {
             *self.counts.entry(record.key.space).or_default() += 1;
         }
     }
@@ -130,11 +129,7 @@ impl BucketStore {
     fn sweep(&mut self, now: Moment) {
         let turn = |at: Moment| at.0 / (SWEEP_ROUND.as_nanos() as u64 / BUCKET_SHARDS as u64);
         for turn in (turn(self.time.now.at)..turn(now)).take(BUCKET_SHARDS) {
-            let shard = &mut self.shards[turn as usize % BUCKET_SHARDS];
-            if now < shard.sweep_from {
-                continue;
-            }
-            Arc::make_mut(shard).sweep(now, &self.hasher, |space| {
+            self.shards[turn as usize % BUCKET_SHARDS].sweep(now, &self.hasher, |space| {
                 if let Entry::Occupied(count) = self.counts.entry(space) {
                     count.replace_entry_with(|_, count| Some(count - 1).filter(|count| *count > 0));
                 }
@@ -144,13 +139,13 @@ impl BucketStore {
 
     /// Entries that rebuild the store as it is now. The call is cheap, and the work is in draining the result.
     pub fn replay(&self) -> impl Iterator<Item = LedgerEntry> + Send + use<> {
-        let (time, mut shards) = (self.time, self.shards.clone().into_iter());
+        let (time, hasher, mut shards) = (self.time, self.hasher.clone(), self.shards.clone().into_iter());
         std::iter::from_fn(move || {
             let (mut records, has_shards) = (Vec::new(), shards.len() > 0);
             while records.len() < CHUNK_BYTES
                 && let Some(shard) = shards.next()
             {
-                shard.live(time.now.at).for_each(|(_, encoded)| records.extend_from_slice(encoded));
+                shard.live(time.now.at, &hasher).for_each(|(_, encoded)| records.extend_from_slice(encoded));
             }
             has_shards.then_some(LedgerEntry { time, records })
         })
@@ -186,7 +181,10 @@ impl BucketStore {
     }
 
     fn live(&self) -> impl Iterator<Item = Record<'_>> {
-        self.shards.iter().flat_map(|shard| shard.live(self.time.now.at)).map(|(record, _)| record)
+        self.shards
+            .iter()
+            .flat_map(|shard| shard.live(self.time.now.at, &self.hasher))
+            .map(|(record, _)| record)
     }
 
     /// Every live bucket, in no particular order.

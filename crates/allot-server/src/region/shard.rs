@@ -1,9 +1,12 @@
 //! Some of the committed buckets, packed end to end just as the log has them.
 //!
-//! A bucket costs its encoded bytes and a place in the index, with no allocation of its own. Copying a shard for a
-//! snapshot, or writing it into one, moves plain bytes.
+//! A bucket costs its encoded bytes and a place in the index, with no allocation of its own.
+//!
+//! A snapshot shares each pack until it has written it out. Changes wait in a second pack meanwhile: one round touches
+//! most shards, and copying them all would stall the node for long enough to lose its seat.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use allot_lease::Moment;
 use allot_raft::codec;
@@ -77,20 +80,17 @@ impl Span {
     }
 }
 
-/// Each `hash` is of the key, by the `hasher` that other methods are given.
+/// Each `hash` is of the key, by the `hasher`. A clone is cheap, and does not see later changes.
 #[derive(Clone, Debug, Default)]
 pub struct Shard {
-    index: HashTable<Span>,
-    bytes: Vec<u8>,
-    unused_bytes: usize,
-    /// No bucket is to be forgotten before this.
-    pub sweep_from: Moment,
+    settled: Arc<Pack>,
+    /// Changes from while `settled` was shared.
+    recent: Pack,
 }
 
 impl Shard {
     pub fn get(&self, hash: u64, key: Key<'_>) -> Option<Record<'_>> {
-        let span = self.index.find(hash, |span| span.key(&self.bytes) == key)?;
-        Some(read(&mut &self.bytes[span.range()]))
+        self.recent.get(hash, key).or_else(|| self.settled.get(hash, key))
     }
 
     /// `encoded` is the record's bytes. Returns whether the bucket is new.
@@ -101,6 +101,61 @@ impl Shard {
         encoded: &[u8],
         hasher: &SeedableRandomState,
     ) -> bool {
+        match self.settle(hasher) {
+            Some(settled) => settled.put(hash, record, encoded, hasher),
+            None => {
+                self.recent.put(hash, record, encoded, hasher) && self.settled.get(hash, record.key).is_none()
+            }
+        }
+    }
+
+    /// Drops the buckets whose time has come, and names the key space of each. A shared pack waits for the next sweep.
+    pub fn sweep(&mut self, now: Moment, hasher: &SeedableRandomState, dropped: impl FnMut(KeySpace)) {
+        if let Some(settled) = self.settle(hasher).filter(|settled| now >= settled.sweep_from) {
+            settled.sweep(now, hasher, dropped);
+        }
+    }
+
+    fn settle(&mut self, hasher: &SeedableRandomState) -> Option<&mut Pack> {
+        let settled = Arc::get_mut(&mut self.settled)?;
+        if !self.recent.index.is_empty() {
+            for (record, encoded) in std::mem::take(&mut self.recent).records() {
+                settled.put(hasher.hash_one(record.key), &record, encoded, hasher);
+            }
+        }
+        Some(settled)
+    }
+
+    /// The buckets that live at `now`, each with its bytes, in no particular order.
+    pub fn live(
+        &self,
+        now: Moment,
+        hasher: &SeedableRandomState,
+    ) -> impl Iterator<Item = (Record<'_>, &[u8])> {
+        let is_current = |(Record { key, .. }, _): &(Record<'_>, _)| {
+            self.recent.index.is_empty() || self.recent.get(hasher.hash_one(key), *key).is_none()
+        };
+        let records = self.settled.records().filter(is_current).chain(self.recent.records());
+        records.filter(move |(record, _)| now < record.forget_at)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Pack {
+    index: HashTable<Span>,
+    bytes: Vec<u8>,
+    unused_bytes: usize,
+    /// No bucket is to be forgotten before this.
+    sweep_from: Moment,
+}
+
+impl Pack {
+    fn get(&self, hash: u64, key: Key<'_>) -> Option<Record<'_>> {
+        let span = self.index.find(hash, |span| span.key(&self.bytes) == key)?;
+        Some(read(&mut &self.bytes[span.range()]))
+    }
+
+    fn put(&mut self, hash: u64, record: &Record<'_>, encoded: &[u8], hasher: &SeedableRandomState) -> bool {
         self.sweep_from = self.sweep_from.min(record.forget_at);
         let Some(span) = self.index.find_mut(hash, |span| span.key(&self.bytes) == record.key) else {
             let span = Span::append(encoded, &mut self.bytes);
@@ -119,8 +174,7 @@ impl Shard {
         false
     }
 
-    /// Drops the buckets whose time has come, and names the key space of each.
-    pub fn sweep(&mut self, now: Moment, hasher: &SeedableRandomState, mut dropped: impl FnMut(KeySpace)) {
+    fn sweep(&mut self, now: Moment, hasher: &SeedableRandomState, mut dropped: impl FnMut(KeySpace)) {
         self.sweep_from = Moment::NEVER;
         self.index.retain(|span| {
             let Record { key, forget_at, .. } = read(&mut &self.bytes[span.range()]);
@@ -147,12 +201,8 @@ impl Shard {
         }
     }
 
-    /// The buckets that live at `now`, each with its bytes, in no particular order.
-    pub fn live(&self, now: Moment) -> impl Iterator<Item = (Record<'_>, &[u8])> {
-        let encoded = self.index.iter().map(|span| &self.bytes[span.range()]);
-        encoded
-            .map(|bytes| (read::<Record<'_>>(&mut &*bytes), bytes))
-            .filter(move |(it, _)| now < it.forget_at)
+    fn records(&self) -> impl Iterator<Item = (Record<'_>, &[u8])> {
+        self.index.iter().map(|span| &self.bytes[span.range()]).map(|bytes| (read(&mut &*bytes), bytes))
     }
 }
 
@@ -169,6 +219,7 @@ mod tests {
         let hasher = allot_lease::seeded_hasher(1);
         let space = KeySpace { rule: RuleId(1), generation: 0, shadow: false };
         let (mut shard, mut model) = (Shard::default(), BTreeMap::new());
+        let mut snapshot = None;
         for step in 0..5000_u64 {
             let draw = |what: u8, bound: u64| hasher.hash_one((step, what)) % bound;
             let (values, state) = (draw(0, 200).to_string(), vec![step as u8; draw(1, 300) as usize]);
@@ -177,17 +228,26 @@ mod tests {
             let record = Record { key, forget_at, is_difference: false, state: &state };
             let is_new = shard.put(hasher.hash_one(key), &record, &codec::encode(&record), &hasher);
             assert_eq!(is_new, model.insert(values, (forget_at, state)).is_none());
-            if step % 100 == 0 {
+            if step % 200 == 50 {
+                snapshot = Some((shard.clone(), model.clone()));
+            } else if let Some((then, model_then)) = snapshot.take_if(|_| step % 200 == 90) {
+                for (shard, model) in [(&then, &model_then), (&shard, &model)] {
+                    let entry = |(it, _): (Record<'_>, _)| {
+                        (String::from_utf8_lossy(it.key.values).into(), (it.forget_at, it.state.into()))
+                    };
+                    assert_eq!(shard.live(Moment(0), &hasher).map(entry).collect::<BTreeMap<_, _>>(), *model);
+                }
+            } else if step % 100 == 0 {
                 let mut left = model.len();
                 shard.sweep(Moment(step), &hasher, |_| left -= 1);
                 model.retain(|_, (forget_at, _)| step < forget_at.0);
-                assert_eq!((left, shard.live(Moment(step)).count()), (model.len(), model.len()));
+                assert_eq!((left, shard.live(Moment(step), &hasher).count()), (model.len(), model.len()));
                 for (values, (_, state)) in &model {
                     let key = Key { space, values: values.as_bytes() };
                     assert_eq!(shard.get(hasher.hash_one(key), key).unwrap().state, state);
                 }
-                let used: usize = shard.live(Moment(step)).map(|(_, bytes)| bytes.len()).sum();
-                assert!(shard.bytes.capacity() <= used * 3 / 2 + 400);
+                let used: usize = shard.live(Moment(step), &hasher).map(|(_, bytes)| bytes.len()).sum();
+                assert!(shard.settled.bytes.capacity() <= used * 3 / 2 + 400);
             }
         }
     }
