@@ -85,11 +85,13 @@ impl Limitador {
     }
 }
 
-/// A rate limit service for Envoy: tonic, on the same HTTP/2 server as the sidecar.
+/// A rate limit service for Envoy: tonic, on the sidecar's HTTP/2 server, with a task for each call as tonic has.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Server {
     /// Admits everything without looking.
     Empty,
+    /// The same, but run on the connection's task as the sidecar's calls are. No handler can be faster.
+    EmptyInline,
     Limitador,
 }
 
@@ -106,6 +108,7 @@ impl Server {
         let handler =
             Handler(matches!(self, Self::Limitador).then(|| Limitador::new(Rate::AMPLE)).transpose()?);
         let listener = allot_net::Transport::plaintext().listen(&address.into()).await?;
+        let listener = if matches!(self, Self::EmptyInline) { listener.with_brief_calls() } else { listener };
         let routes = tonic::service::Routes::new(RateLimitServiceServer::new(handler)).prepare();
         listener.serve(routes, std::future::pending(), Duration::ZERO).await;
         Ok(())

@@ -8,7 +8,7 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 
 use crate::bounds::BULK_CALLS_BEFORE_OVERFLOW;
 use crate::platform::{self, JoinHandle};
@@ -56,11 +56,12 @@ impl Bulk {
 pub(crate) struct Lane {
     bulk: Arc<Bulk>,
     last_call_is_bulk: Arc<AtomicBool>,
+    are_calls_brief: bool,
 }
 
 impl Lane {
-    pub fn new(bulk: Arc<Bulk>) -> Self {
-        Self { bulk, last_call_is_bulk: Arc::default() }
+    pub fn new(bulk: Arc<Bulk>, are_calls_brief: bool) -> Self {
+        Self { bulk, last_call_is_bulk: Arc::default(), are_calls_brief }
     }
 
     /// hyper hands a call to the service, which tells it here, and then at once to the executor.
@@ -90,6 +91,12 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> hyper::rt::Executor<F> 
     fn execute(&self, call: F) {
         if self.last_call_is_bulk.load(Relaxed) {
             self.bulk.spawn(call);
+        } else if self.are_calls_brief {
+            let mut call = Box::pin(call);
+            // Its task polls it again at once, with a real waker.
+            if call.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+                platform::spawn(call);
+            }
         } else {
             platform::spawn(call);
         }

@@ -40,13 +40,21 @@ pub struct Listener {
     address: Address,
     encryption: Option<Arc<dyn Encryption>>,
     is_http2_only: bool,
+    are_calls_brief: bool,
     bulk: Arc<Bulk>,
 }
 
 impl Listener {
     pub(crate) async fn bind(address: &Address, encryption: Option<Arc<dyn Encryption>>) -> io::Result<Self> {
         let (acceptor, address) = Acceptor::bind(address).await?;
-        Ok(Self { acceptor, address, encryption, is_http2_only: false, bulk: Arc::default() })
+        Ok(Self {
+            acceptor,
+            address,
+            encryption,
+            is_http2_only: false,
+            are_calls_brief: false,
+            bulk: Arc::default(),
+        })
     }
 
     /// The address that was bound, with the port that the system chose for port 0.
@@ -57,6 +65,12 @@ impl Listener {
     /// Turns away HTTP/1. On a port without TLS that keeps out browsers, and so web pages.
     pub fn http2_only(self) -> Self {
         Self { is_http2_only: true, ..self }
+    }
+
+    /// For calls that take microseconds. Each runs on its connection's task until it has to wait, since handing it to
+    /// another thread would cost more than the call.
+    pub fn with_brief_calls(self) -> Self {
+        Self { are_calls_brief: true, ..self }
     }
 
     /// Names the calls that can come in floods, which are then kept from delaying the others.
@@ -80,7 +94,8 @@ impl Listener {
             let service = service;
             while let Ok(slot) = slots.clone().acquire_owned().await {
                 let (socket, address) = self.accept().await;
-                let (handshake, lane) = (self.handshake(socket, address), Lane::new(self.bulk.clone()));
+                let (handshake, lane) =
+                    (self.handshake(socket, address), Lane::new(self.bulk.clone(), self.are_calls_brief));
                 let protocols = protocols(lane.clone(), self.is_http2_only);
                 let (service, draining) = (service.clone(), draining.subscribe());
                 crate::spawn_detached(async move {

@@ -83,7 +83,7 @@ impl Sidecar {
             closing.send(true);
         };
         tokio::join!(
-            join_all(grpc.into_iter().map(|socket| socket.http2_only().serve(
+            join_all(grpc.into_iter().map(|socket| socket.http2_only().with_brief_calls().serve(
                 grpc_routes.clone(),
                 closed(),
                 SHUTDOWN_GRACE

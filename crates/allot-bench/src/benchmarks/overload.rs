@@ -22,6 +22,8 @@ const EDGES: usize = 1000;
 const WALLETS: usize = 128;
 const BATCH: usize = 64;
 const HABIT: Habit = Habit { spends: 0, wants: 100 };
+/// A little over ten, since a saturated machine misses some ticks.
+const OVERLOAD: f64 = 11.0;
 const OVERRIDES: usize = 3;
 
 #[derive(Default)]
@@ -91,7 +93,7 @@ pub fn stampede(bench: &Bench) -> Result<Vec<Row>> {
     let ((leader, follower), term) = (region.roles()?, region.status()?.term);
     let capacity = bench.runtime.block_on(capacity(leader.grpc, buckets))?;
 
-    let every = Duration::from_secs_f64((EDGES * BATCH) as f64 / (10.0 * capacity));
+    let every = Duration::from_secs_f64((EDGES * BATCH) as f64 / (OVERLOAD * capacity));
     let (reports, mut edges, started) = (Arc::<Reports>::default(), JoinSet::new(), Instant::now());
     for number in 0..EDGES {
         edges.spawn_on(flood(leader.grpc, buckets, number, every, reports.clone()), bench.runtime.handle());

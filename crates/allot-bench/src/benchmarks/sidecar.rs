@@ -78,11 +78,13 @@ pub fn envoy_protocol(bench: &Bench) -> Result<Vec<Row>> {
     let descriptors = vec![RateLimitDescriptor { entries, ..RateLimitDescriptor::default() }];
     let call = RateLimitRequest { domain: request.service.into(), descriptors, hits_addend: 0 };
 
-    let (empty, limitador) = (Server::Empty.start(bench)?, Server::Limitador.start(bench)?);
-    let servers = [(sidecar.pid(), sidecar.grpc), (empty.0.pid(), empty.1), (limitador.0.pid(), limitador.1)];
+    let peers =
+        [Server::Empty.start(bench)?, Server::EmptyInline.start(bench)?, Server::Limitador.start(bench)?];
+    let [empty, inline, limitador] = peers.each_ref().map(|(process, address)| (process.pid(), *address));
+    let servers = [(sidecar.pid(), sidecar.grpc), empty, inline, limitador];
     let path = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
-    let load = Load::grpc(&region, path, &call, if bench.is_quick { 30_000 } else { 80_000 });
-    let [allot, empty, limitador] = load.compare(servers)?;
+    let load = Load::grpc(&region, path, &call, if bench.is_quick { 20_000 } else { 80_000 });
+    let [allot, empty, inline, limitador] = load.compare(servers)?;
     for (_, address) in servers {
         let mut client =
             RateLimitServiceClient::new(allot_net::Transport::plaintext().channel(address.into()));
@@ -92,6 +94,7 @@ pub fn envoy_protocol(bench: &Bench) -> Result<Vec<Row>> {
     let row = |work| Row::new(work, allot, Unit::PerCpuSecond);
     Ok(vec![
         row("Envoy's protocol, three rules").beside("an empty tonic handler", empty).must(0.85).goal(0.95),
+        row("The same").beside("the same with no task for each call", inline),
         row("The same").beside("limitador in memory, one rule", limitador),
     ])
 }
