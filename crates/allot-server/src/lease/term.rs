@@ -91,6 +91,8 @@ struct Term<'a> {
     sessions: BTreeMap<EdgeId, Session>,
     open: OpenRound,
     rounds: VecDeque<Round>,
+    /// Of the last entry that the ledger rests on.
+    sequence: u64,
     logged_at: Moment,
     ticks_until: Moment,
     /// The coordinator's calls that wait for a global bucket to run short.
@@ -109,6 +111,7 @@ impl<'a> Term<'a> {
             sessions: BTreeMap::new(),
             open: OpenRound::default(),
             rounds: VecDeque::new(),
+            sequence: host.read().buckets.sequence(),
             logged_at: Moment::default(),
             ticks_until: Moment::default(),
             lookouts: Vec::new(),
@@ -159,9 +162,9 @@ impl<'a> Term<'a> {
     /// committed, and may be in this same term.
     async fn end(mut self) {
         self.sessions.clear();
-        let last = self.rounds.pop_back().map(|round| round.commit);
-        self.rounds.clear();
-        if let Some(commit) = last {
+        // Each of them, since a later one can be refused while an earlier one is still on its way.
+        let commits: Vec<_> = self.rounds.drain(..).map(|round| round.commit).collect();
+        for commit in commits {
             _ = commit.await;
         }
     }
@@ -296,7 +299,8 @@ impl<'a> Term<'a> {
 
     fn log(&mut self) {
         let (time, answers) = (self.time(), std::mem::take(&mut self.open).answers);
-        let (entry, number) = LedgerEntry::take_from(&mut self.ledger, time);
+        self.sequence += 1;
+        let (entry, number) = LedgerEntry::take_from(&mut self.ledger, self.sequence, time);
         let events = self.ledger.take_seat_events();
         let command =
             if events.is_empty() { Command::Ledger(entry) } else { Command::Seat(Some(entry), events) };

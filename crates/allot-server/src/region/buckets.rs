@@ -32,6 +32,8 @@ pub struct LedgerTime {
 /// One round of the leader's decisions.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LedgerEntry {
+    /// One more than that of the entry whose changes it builds on.
+    pub(super) sequence: u64,
     time: LedgerTime,
     /// Each a [`Record`], one after another.
     #[serde(with = "serde_bytes")]
@@ -40,7 +42,7 @@ pub struct LedgerEntry {
 
 impl LedgerEntry {
     /// Ends the ledger's round, and also returns its number.
-    pub fn take_from(ledger: &mut Ledger, time: LedgerTime) -> (Self, u64) {
+    pub fn take_from(ledger: &mut Ledger, sequence: u64, time: LedgerTime) -> (Self, u64) {
         let (mut records, mut encoded) = (Vec::new(), Vec::new());
         let round = ledger.take_changes(time.now.at, |Change { key, forget_at, state }| {
             encoded.clear();
@@ -54,7 +56,7 @@ impl LedgerEntry {
                 &mut records,
             );
         });
-        (Self { time, records }, round)
+        (Self { sequence, time, records }, round)
     }
 }
 
@@ -62,6 +64,7 @@ pub struct BucketStore {
     shards: Vec<Shard>,
     hasher: SeedableRandomState,
     counts: HashMap<KeySpace, usize, SeedableRandomState>,
+    sequence: u64,
     time: LedgerTime,
     /// This node's monotonic time when it was told `time` by a live leader.
     told_at: Option<Duration>,
@@ -77,6 +80,7 @@ impl BucketStore {
             shards: std::iter::repeat_with(Shard::default).take(BUCKET_SHARDS).collect(),
             hasher: hasher(),
             counts: HashMap::with_hasher(hasher()),
+            sequence: 0,
             time: LedgerTime::default(),
             told_at: None,
             told_late_by: Duration::ZERO,
@@ -90,14 +94,14 @@ impl BucketStore {
         ((hash >> 32) as usize % BUCKET_SHARDS, hash)
     }
 
-    pub fn apply(&mut self, LedgerEntry { time, records }: LedgerEntry, is_replayed: bool) {
+    pub fn apply(&mut self, LedgerEntry { sequence, time, records }: LedgerEntry, is_replayed: bool) {
         self.sweep(time.now.at);
         let told_at = (!is_replayed).then(|| self.clock.now());
         let waited = told_at.zip(self.told_at).map(|(now, before)| self.told_late_by + (now - before));
         // With a margin, or a clock that runs fast would make every entry seem later than the last.
         let passed = time.now.at.since(self.time.now.at) * (100 + DRIFT_PERCENT) / 100;
         self.told_late_by = waited.unwrap_or_default().saturating_sub(passed);
-        (self.time, self.told_at) = (time, told_at);
+        (self.sequence, self.time, self.told_at) = (sequence, time, told_at);
         let mut rest = &records[..];
         while let from @ [_, ..] = rest {
             let record: Record<'_> = read(&mut rest);
@@ -139,7 +143,8 @@ impl BucketStore {
 
     /// Entries that rebuild the store as it is now. The call is cheap, and the work is in draining the result.
     pub fn replay(&self) -> impl Iterator<Item = LedgerEntry> + Send + use<> {
-        let (time, hasher, mut shards) = (self.time, self.hasher.clone(), self.shards.clone().into_iter());
+        let (sequence, time) = (self.sequence, self.time);
+        let (hasher, mut shards) = (self.hasher.clone(), self.shards.clone().into_iter());
         std::iter::from_fn(move || {
             let (mut records, has_shards) = (Vec::new(), shards.len() > 0);
             while records.len() < CHUNK_BYTES
@@ -147,7 +152,7 @@ impl BucketStore {
             {
                 shard.live(time.now.at, &hasher).for_each(|(_, encoded)| records.extend_from_slice(encoded));
             }
-            has_shards.then_some(LedgerEntry { time, records })
+            has_shards.then_some(LedgerEntry { sequence, time, records })
         })
     }
 
@@ -165,6 +170,11 @@ impl BucketStore {
             now.utc_ns = wall_ms * 1_000_000;
         }
         LedgerClock::resume(now, Moment(monotonic.as_nanos() as u64))
+    }
+
+    /// That of the last entry.
+    pub const fn sequence(&self) -> u64 {
+        self.sequence
     }
 
     pub const fn time(&self) -> LedgerTime {

@@ -95,6 +95,13 @@ impl StateMachine for Region {
     type Chunk = Chunk;
 
     fn apply(&mut self, command: Command, context: Context) -> Reply {
+        // Raft refuses proposals while the leader lease has lapsed, and takes the next when it is back. That one rests
+        // on changes that were never logged, such as the record of having taken a parcel. Its ledger has ended by now.
+        if let Command::Ledger(entry) | Command::Seat(Some(entry), _) = &command
+            && entry.sequence != self.buckets.sequence() + 1
+        {
+            return Reply::Stored;
+        }
         let reply = self.execute(command, context);
         if matches!(reply, Reply::Catalog(Applied::Done)) {
             self.published.send(self.catalog.clone());
