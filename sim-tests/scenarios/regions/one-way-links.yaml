@@ -11,5 +11,3 @@ timeline:
   - {at: 20300ms, for: 5s, partition: {between: coordinators, and: r3/nodes, one_way: true}}
 expect:
   - {traffic: last, from: 35s, admitted: 4750..}
-targets:
-  shortfall: {at_most: 3%, because: the two quiet regions keep a floor of 1% each}

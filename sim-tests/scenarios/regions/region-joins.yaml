@@ -15,5 +15,3 @@ timeline:
 expect:
   - {traffic: new, from: 25s, admitted: 4400..5400}
   - {traffic: quota, admitted: 2000}
-targets:
-  shortfall: {at_most: 3%, because: the two quiet regions keep a floor of 0.75% each}

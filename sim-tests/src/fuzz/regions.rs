@@ -1,4 +1,5 @@
-//! The same for several regions: a global limit, traffic that moves, and faults of regions, links and the coordinator.
+//! The same for several regions: a global limit, traffic that moves, changes of roster, and faults of
+//! regions, links and the coordinator.
 
 use std::fmt::Write;
 
@@ -71,6 +72,17 @@ pub fn scenario(seed: u64) -> String {
     let change = match dice.between(1, 8) {
         1 => format!("override: {{rule: tenant, multiply: {}, ttl: 4s}}", dice.pick(&[0.5, 2.0])),
         2 => format!("enforce: {{rules: [{}]}}", rule(&format!("2{limit}"))),
+        3 => {
+            // It stays off, since to evict a region is to vouch that it has stopped.
+            let lost = dice.between(1, regions);
+            _ = writeln!(text, "  - {{at: {}ms, power_off: r{lost}}}", at - 1_000);
+            format!("evict: r{lost}")
+        }
+        // Until it joins a region has no rules, so it must be one with no traffic.
+        4 | 5 if regions == 5 && !text.contains("region: r5") => {
+            text = text.replace("regions: 5,", "regions: 5, founders: 4,");
+            "join: r5".into()
+        }
         _ => return text,
     };
     text + &format!("  - {{at: {at}ms, {change}}}\n")

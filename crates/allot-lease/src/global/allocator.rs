@@ -3,7 +3,9 @@
 use allot_rules::Limit;
 use smallvec::SmallVec;
 
-use super::bounds::{FLOORS, HEADROOM, REFUSING_FOR, SHORTAGE_WEIGHT, URGENT_FOR};
+use super::bounds::{
+    FLOORS, FLOORS_IN_OVERLOAD, HEADROOM, REFUSING_FOR, SHORTAGE_WEIGHT, SMALLEST_MOVE, URGENT_FOR,
+};
 use super::{Cargo, RegionShare, Stake};
 use crate::budget::Budget;
 use crate::units::Micro;
@@ -115,6 +117,9 @@ fn by_rate(budget: &Budget, even: RegionShare, stakes: &[Stake]) -> SmallVec<[Mo
     let room = (budget.capacity + budget.stretch()).as_f64();
     let total: f64 = stakes.iter().map(|stake| stake.share.fraction()).sum();
     let is_hurried = stakes.iter().any(Stake::was_short);
+    let demand_of = |stake: &Stake| f64::from(if is_hurried { stake.demand_now } else { stake.demand });
+    let unwanted = total - stakes.iter().map(demand_of).sum::<f64>() / budget.rate();
+    let floors = unwanted.clamp(FLOORS_IN_OVERLOAD, FLOORS);
     let (mut loads, mut least, mut wants, mut weights): (
         PerRegion<_>,
         PerRegion<_>,
@@ -122,9 +127,9 @@ fn by_rate(budget: &Budget, even: RegionShare, stakes: &[Stake]) -> SmallVec<[Mo
         PerRegion<_>,
     ) = Default::default();
     for stake in stakes {
-        let demand = f64::from(if is_hurried { stake.demand_now } else { stake.demand });
+        let demand = demand_of(stake);
         let (load, is_short) = (demand / budget.rate(), stake.was_short());
-        let (one_request, floor) = (stake.cost as f64 / room, FLOORS * even.fraction());
+        let (one_request, floor) = (stake.cost as f64 / room, floors * even.fraction());
         // A floor with no room for a request would only be wasted.
         let floor = if floor >= one_request { floor } else { 0.0 };
         let is_active = is_short || demand >= stake.cost as f64 / 2.0;
@@ -152,9 +157,13 @@ fn by_rate(budget: &Budget, even: RegionShare, stakes: &[Stake]) -> SmallVec<[Mo
     let is_worth_it = |region: usize| {
         let margin = (targets[region] - loads[region]).abs() / 4.0;
         let tolerance = if is_light { margin } else { margin.min(0.02) };
-        targets[region] - stakes[region].share.fraction() > tolerance.max(0.002)
+        targets[region] - stakes[region].share.fraction() > tolerance.max(SMALLEST_MOVE)
     };
-    if !(0..stakes.len()).any(is_worth_it) {
+    // But in an overload, a share that its region has no use for is lost all the time.
+    let idle =
+        |region: usize| (stakes[region].share.fraction() - loads[region].max(targets[region])).max(0.0);
+    let is_wasteful = unwanted < 0.0 && (0..stakes.len()).map(idle).sum::<f64>() > SMALLEST_MOVE;
+    if !is_wasteful && !(0..stakes.len()).any(is_worth_it) {
         return SmallVec::new();
     }
     let surplus =
@@ -285,7 +294,14 @@ mod tests {
 
     #[test]
     fn an_overload_is_divided_by_demand_and_a_quiet_region_keeps_a_floor() {
-        assert_eq!(outcome(&limit(1000, 1), &from_even([2000.0, 1000.0, 0.0])), [660, 330, 10]);
+        assert_eq!(outcome(&limit(1000, 1), &from_even([2000.0, 1000.0, 0.0])), [665, 333, 2]);
+    }
+
+    #[test]
+    fn an_overload_takes_even_a_small_share_that_lies_idle() {
+        let stakes = [(0.98, 1500.0), (0.01, 0.0), (0.01, 0.0)];
+        let stakes = stakes.map(|(share, demand)| stake(RegionShare::from_fraction(share), demand));
+        assert_eq!(outcome(&limit(1000, 1), &stakes), [996, 2, 2]);
     }
 
     #[test]

@@ -25,12 +25,18 @@ pub const DISPLACED_PER_PERIOD: usize = 2048;
 
 /// Floors for quiet regions total less than this part of a limit.
 pub const FLOORS: f64 = 0.03;
+/// In an overload every token that a quiet region keeps is one that is refused elsewhere, so they shrink to this.
+pub const FLOORS_IN_OVERLOAD: f64 = 0.006;
+/// No move is made for less than this part of a limit.
+pub const SMALLEST_MOVE: f64 = 0.002;
 /// A region is content with this many times its demand. What is left stays spread evenly, ready for a partition.
 pub const HEADROOM: f64 = 2.0;
 /// Demand is underestimated just when a region runs short, so it then counts this many times for spare capacity.
 pub const SHORTAGE_WEIGHT: f64 = 3.0;
 /// A region whose demand is under this part of its share has no need of the coordinator.
 pub const CONTENT_BELOW: f64 = 0.25;
+/// A half-empty bucket is taken to be draining if its demand is over this part of its share. The estimate may lag.
+pub const DRAINING_ABOVE: f64 = 0.85;
 
 /// A region counts as refusing for this long after a refusal. Busy edges report far more often.
 pub const REFUSING_FOR: Duration = millis(400);

@@ -111,9 +111,20 @@ impl Bucket {
             let then = steps.iter().take_while(|step| step.since.utc_ns <= start_ns).last().unwrap_or(first);
             units += then.even.units() - portion.even.units();
         }
-        portion.in_force =
+        let in_force =
             if limit.scope == Scope::Global { RegionShare::from_units(units) } else { RegionShare::WHOLE };
+        let has_changed = std::mem::replace(&mut portion.in_force, in_force) != in_force;
         self.balance.portion = Some(portion);
+        if has_changed && !budget.has_windows() {
+            self.spill(now);
+        }
+    }
+
+    /// Drops what a tiny burst had stretched to hold, and the present share has no room for.
+    fn spill(&mut self, now: Now) {
+        let (budget, aside) = (self.budget(), self.whole_budget().part(self.aside_share()));
+        self.balance.meter.advance(&budget, now, budget.stretch());
+        self.aside_meter().into_iter().for_each(|meter| meter.advance(&aside, now, Micro::ZERO));
     }
 
     /// A change of roster sends no parcels. What a region gains counts as having been all spent at that moment, so
@@ -135,7 +146,10 @@ impl Bucket {
     fn split_spending(&mut self, part: RegionShare, share: RegionShare, now: Now) -> (Micro, Micro) {
         let budget = Budget::of(&self.balance.limit);
         let (pool, aside) = (self.pool_meter(), self.aside_share().of(part.of(budget.capacity)));
-        let (used, previous) = (part.part_of(pool.used(), share), part.part_of(pool.previous(), share));
+        // Held tokens that the share has no room for went as spending with an earlier parcel, and must not go twice.
+        let room = self.aside_share().rest().of(share.of(budget.capacity));
+        let used = pool.used().min(room.max(self.balance.meter.used()));
+        let (used, previous) = (part.part_of(used, share), part.part_of(pool.previous(), share));
         let take = |meter: &mut Meter, used: Micro| {
             let (used, previous) =
                 (used.min(meter.used().max(Micro::ZERO)), part.part_of(meter.previous(), share));

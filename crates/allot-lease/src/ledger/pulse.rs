@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::Sessions;
 use super::bucket::Bucket;
+use super::sharing::Traffic;
 use crate::bounds::CLOSED_SHARE_TTL;
 use crate::global::bounds::{DEMAND_LASTS, LOOK_BACK, RECENT_SLOTS, SLOT, SLOTS};
 use crate::global::{RegionShare, Stake};
@@ -18,10 +19,11 @@ pub(super) struct Pulse {
     slots: [f32; SLOTS],
     spent_lately: f32,
     cost: u64,
-    began_at: Moment,
     pub seen_at: Moment,
     spent_at: Option<Moment>,
     refused_at: Option<Moment>,
+    /// Before then spending says nothing of demand: it was not watched, or the bucket had too little for a request.
+    telling_from: Moment,
     /// When it was last looked at for the coordinator's sake.
     pub judged_at: Option<Moment>,
     pub is_listed: bool,
@@ -70,10 +72,10 @@ impl Pulse {
             slots: [0.0; SLOTS],
             spent_lately: 0.0,
             cost: 1,
-            began_at: now,
             seen_at: now,
             spent_at: None,
             refused_at: None,
+            telling_from: now,
             judged_at: None,
             is_listed: false,
             has_called: false,
@@ -86,8 +88,7 @@ impl Pulse {
         self.spent_lately * (-now.since(self.seen_at).div_duration_f32(LOOK_BACK)).exp()
     }
 
-    /// `lacked` is the cost of a request that was refused.
-    pub fn record(&mut self, spent: u64, usual_cost: u64, lacked: Option<u64>, now: Moment) {
+    pub fn record(&mut self, Traffic { spent, usual_cost, lacked }: Traffic, bucket: &Bucket, now: Moment) {
         let passed = ((slot_of(now) - slot_of(self.seen_at)) as usize).min(SLOTS);
         self.slots.rotate_right(passed);
         self.slots[..passed].fill(0.0);
@@ -100,6 +101,9 @@ impl Pulse {
         } else if spent > 0 && self.refused_at.is_none_or(|at| now.since(at) >= DEMAND_LASTS) {
             self.cost = usual_cost.max(1);
         }
+        if lacked.is_some() || now < self.telling_from {
+            self.telling_from = now + bucket.time_until_pool_has(self.cost);
+        }
     }
 
     /// The tokens spent in the last `slots`, and how many seconds those cover.
@@ -109,14 +113,20 @@ impl Pulse {
         (self.slots[..slots.saturating_sub(passed)].iter().sum(), span.as_secs_f32())
     }
 
+    /// The steady estimate trails a ramp by many seconds, so it is kept within two standard deviations of the recent one.
+    fn without_lag(&self, steady: f32, recent: f32) -> f32 {
+        let noise = (steady.max(recent) * self.cost as f32).sqrt();
+        steady.min(recent + noise).max(recent - noise)
+    }
+
     /// The edges' estimate, unless the spending of the last `slots` shows that it is out of date.
-    fn corrected(&self, estimate: f32, slots: usize, may_fall: bool, now: Moment) -> f32 {
+    fn corrected(&self, estimate: f32, slots: usize, now: Moment) -> f32 {
         let (spent, seconds) = self.spent_in(slots, now);
         let (seen, expected) = (spent / self.cost as f32, estimate * seconds / self.cost as f32);
         let has_fallen = seen < expected / 2.0 - 2.0 * expected.sqrt() || (seen == 0.0 && expected >= 10.0);
         let has_risen = seen > 1.3 * expected + 3.0 * expected.sqrt() + 3.0;
-        let has_watched = now.since(self.began_at).as_secs_f32() >= seconds;
-        if (has_fallen && may_fall && has_watched) || has_risen { spent / seconds } else { estimate }
+        let may_fall = now.since(self.telling_from).as_secs_f32() >= seconds;
+        if (has_fallen && may_fall) || has_risen { spent / seconds } else { estimate }
     }
 
     /// `reports_often` says that edges have been asked to, so that half a second's silence means something.
@@ -127,7 +137,7 @@ impl Pulse {
         reports_often: impl Fn(f32) -> bool,
         now: Moment,
     ) -> Stake {
-        let (mut heard, mut silent) = (0.0, 0.0);
+        let (mut steady, mut recent, mut silent) = (0.0, 0.0, 0.0);
         for holding in &bucket.holdings {
             let age = now.since(holding.reported_at);
             if holding.share > Share::NONE && !sessions.is_current(holding) {
@@ -135,9 +145,13 @@ impl Pulse {
                 let lasts = bucket.aside_share() > Share::NONE || age < CLOSED_SHARE_TTL;
                 silent += if lasts { holding.steady_demand } else { 0.0 };
             } else if age < DEMAND_LASTS {
-                heard += holding.steady_demand;
+                steady += holding.steady_demand;
+                recent +=
+                    if sessions.is_current(holding) { holding.live.demand } else { holding.steady_demand };
             }
         }
+        // Bursts swing the recent estimate far more than chance does.
+        let heard = if bucket.live.bursts.are_steep(now) { steady } else { self.without_lag(steady, recent) };
         let ms_ago = |at: Moment| u32::try_from(now.since(at).as_millis()).unwrap_or(u32::MAX);
         let mut stake = Stake {
             share: bucket.region_share(),
@@ -148,14 +162,9 @@ impl Pulse {
             spent_ms_ago: self.spent_at.map(ms_ago),
             ..Stake::default()
         };
-        // A region that refuses spends less than it is asked for.
-        let may_fall = !stake.is_refusing();
-        let demand = self.corrected(heard, SLOTS, may_fall, now);
-        let demand_now = if reports_often(heard) {
-            self.corrected(demand, RECENT_SLOTS, may_fall, now).min(demand)
-        } else {
-            demand
-        };
+        let demand = self.corrected(heard, SLOTS, now);
+        let demand_now =
+            if reports_often(heard) { self.corrected(demand, RECENT_SLOTS, now).min(demand) } else { demand };
         (stake.demand, stake.demand_now) = (demand + silent, demand_now + silent);
         stake
     }

@@ -14,8 +14,8 @@ use super::{Acquired, Charge, Committed, Ledger, Recorded, Sessions};
 use crate::bounds::BUSY_REPORT_WITHIN;
 use crate::budget::Budget;
 use crate::global::bounds::{
-    CONTENT_BELOW, DISPLACED_PER_PERIOD, FLOORS, LIMIT_STALE_AFTER, MAX_SUBJECTS_PER_ROUND, MAX_URGENT,
-    OFFER_LASTS, PULL_WITHIN, PULSE_IDLE, SLOT,
+    CONTENT_BELOW, DISPLACED_PER_PERIOD, DRAINING_ABOVE, FLOORS, LIMIT_STALE_AFTER, MAX_SUBJECTS_PER_ROUND,
+    MAX_URGENT, OFFER_LASTS, PULL_WITHIN, PULSE_IDLE, SLOT,
 };
 use crate::global::{
     Concern, Exchange, Manner, Order, Parcel, Receipt, RegionShare, Seat, SeatEvent, Shipment, Stake,
@@ -108,7 +108,8 @@ impl Sharing {
         let (is_pressed, is_low) = match Manner::of(&budget, even, stake.cost) {
             Manner::Rate => {
                 let (demand, rate) = (f64::from(stake.demand), budget.rate() * stake.share.fraction());
-                let is_draining = demand > rate && bucket.level() < bucket.budget().capacity.scale(1, 2);
+                let is_draining =
+                    demand > DRAINING_ABOVE * rate && bucket.level() < bucket.budget().capacity.scale(1, 2);
                 (demand > CONTENT_BELOW * rate, is_draining)
             }
             Manner::Tokens => {
@@ -151,7 +152,7 @@ impl Ledger {
             return;
         }
         let pulse = sharing.pulse(key, now);
-        pulse.record(traffic.spent, traffic.usual_cost, traffic.lacked, now);
+        pulse.record(traffic, bucket, now);
         let is_news = traffic.lacked.is_some() && !pulse.has_called;
         if !is_news && pulse.judged_at.is_some_and(|at| now.since(at) < SLOT / 2) {
             return;
@@ -432,6 +433,13 @@ impl Ledger {
         }
         let parcel = bucket.give(&order.subject, most, order.cargo, order.receiver_utc_ns, now);
         self.after_move(place, now);
+        let copy = self.working.at(place);
+        let budget = copy.bucket.budget();
+        if parcel.is_some() && Micro::tokens(copy.bucket.live.held) > budget.capacity + budget.stretch() {
+            // Granted out of the share that has just left.
+            let holders = copy.bucket.holdings.iter().filter(|holding| holding.held > 0);
+            self.recalls.extend(holders.map(|holding| (holding.edge, copy.key.clone())));
+        }
         parcel
     }
 }

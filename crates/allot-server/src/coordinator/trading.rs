@@ -64,6 +64,7 @@ impl Desk {
                 .zip(receipts)
                 .filter_map(|(terms, receipt)| Some((terms.id, receipt?)))
                 .collect();
+            tracing::trace!(?survey, ?receipts, "round");
             let members: Vec<_> = roster.regions().map(|member| member.id).collect();
             let ended = run_blocking(move || {
                 broker.end_round(&survey, &receipts, &members);

@@ -1,6 +1,6 @@
 description: >
-  Global fixed and sliding windows, overloaded in one region and then in two. What a region has not used of a short
-  fixed window by its end is lost, and that one falls short by more than the 6% expected here.
+  Global fixed and sliding windows, overloaded in one region and then in two. A region spends nothing once its part of a
+  fixed window is gone, which must not be taken for a fall in demand.
 duration: 60s
 topology: {regions: 3}
 rules:
@@ -13,5 +13,5 @@ traffic:
   - {name: sliding, service: sliding, region: r3, rate: 300/s}
   - {name: sliding, service: sliding, region: r1, rate: 100/s, from: 30s}
 expect:
-  - {traffic: fixed, from: 10s, admitted: 9400..10000}
+  - {traffic: fixed, from: 10s, admitted: 9700..10000}
   - {traffic: sliding, from: 10s, admitted: 9500..10100}

@@ -1,6 +1,6 @@
 description: >
   All the traffic moves at once to a quiet region, with 5 regions as far apart as they come. Two seconds later that
-  region should admit 95% of the limit. It fails with seed 1: the last refusal comes after 2.03 s.
+  region admits 95% of the limit.
 duration: 20s
 topology: {regions: 5, wan: 150ms}
 rules: {rules: [{name: contract, service: api, limit: 1000/s, scope: global}]}
