@@ -10,6 +10,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+
 use crate::bounds::BULK_CALLS_BEFORE_OVERFLOW;
 use crate::platform::{self, JoinHandle};
 
@@ -56,12 +60,13 @@ impl Bulk {
 pub(crate) struct Lane {
     bulk: Arc<Bulk>,
     last_call_is_bulk: Arc<AtomicBool>,
-    are_calls_brief: bool,
+    /// If calls are brief, those that have come and not begun.
+    brief_calls: Option<Arc<Mutex<Vec<BoxFuture<'static, ()>>>>>,
 }
 
 impl Lane {
     pub fn new(bulk: Arc<Bulk>, are_calls_brief: bool) -> Self {
-        Self { bulk, last_call_is_bulk: Arc::default(), are_calls_brief }
+        Self { bulk, last_call_is_bulk: Arc::default(), brief_calls: are_calls_brief.then(Arc::default) }
     }
 
     /// hyper hands a call to the service, which tells it here, and then at once to the executor.
@@ -70,15 +75,34 @@ impl Lane {
             .store(self.bulk.path_prefix.is_some_and(|prefix| path.starts_with(prefix)), Relaxed);
     }
 
+    /// Runs all that one read has brought, so that one write takes their replies. Returns whether there were any.
+    fn run_brief_calls(&self) -> bool {
+        let calls =
+            self.brief_calls.as_ref().map(|calls| std::mem::take(&mut *calls.lock())).unwrap_or_default();
+        let has_calls = !calls.is_empty();
+        for mut call in calls {
+            // A task polls it again at once, with a real waker.
+            if call.poll_unpin(&mut Context::from_waker(Waker::noop())).is_pending() {
+                platform::spawn(call);
+            }
+        }
+        has_calls
+    }
+
     /// Drives a connection, which once it has moved stays there with all its later calls.
     pub async fn drive(&self, connection: impl Future<Output = ()> + Send + 'static) {
         let mut connection = Box::pin(connection);
-        let must_move = poll_fn(|context| match connection.as_mut().poll(context) {
-            Poll::Ready(()) => Poll::Ready(false),
-            Poll::Pending if self.last_call_is_bulk.load(Relaxed) && self.bulk.is_overflowing() => {
-                Poll::Ready(true)
+        let must_move = poll_fn(|context| {
+            loop {
+                match connection.as_mut().poll(context) {
+                    Poll::Ready(()) => return Poll::Ready(false),
+                    Poll::Pending if self.last_call_is_bulk.load(Relaxed) && self.bulk.is_overflowing() => {
+                        return Poll::Ready(true);
+                    }
+                    Poll::Pending if self.run_brief_calls() => {}
+                    Poll::Pending => return Poll::Pending,
+                }
             }
-            Poll::Pending => Poll::Pending,
         });
         if must_move.await {
             // A panic there has ended the connection, and has been printed.
@@ -91,12 +115,8 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> hyper::rt::Executor<F> 
     fn execute(&self, call: F) {
         if self.last_call_is_bulk.load(Relaxed) {
             self.bulk.spawn(call);
-        } else if self.are_calls_brief {
-            let mut call = Box::pin(call);
-            // Its task polls it again at once, with a real waker.
-            if call.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-                platform::spawn(call);
-            }
+        } else if let Some(calls) = &self.brief_calls {
+            calls.lock().push(call.map(drop).boxed());
         } else {
             platform::spawn(call);
         }

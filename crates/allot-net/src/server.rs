@@ -68,7 +68,7 @@ impl Listener {
     }
 
     /// For calls that take microseconds. Each runs on its connection's task until it has to wait, since handing it to
-    /// another thread would cost more than the call.
+    /// another thread would cost more than the call. Not for a listener that has bulk calls.
     pub fn with_brief_calls(self) -> Self {
         Self { are_calls_brief: true, ..self }
     }
