@@ -15,7 +15,9 @@ use foldhash::fast::SeedableRandomState;
 use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
-/// Room to grow, and bytes that no bucket uses any longer, are each kept to about one part in this many.
+/// A larger record has a page to itself.
+const PAGE_BYTES: usize = 4096;
+/// Bytes that no bucket uses any longer are kept to one part in this many.
 const SLACK_DIVISOR: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -57,26 +59,46 @@ pub fn read<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> T {
 /// Where a record is.
 #[derive(Clone, Copy, Debug)]
 struct Span {
+    /// The number of its page times [`PAGE_BYTES`], plus its offset there.
     start: u32,
     len: u32,
 }
 
 impl Span {
-    fn range(self) -> std::ops::Range<usize> {
-        self.start as usize..self.start as usize + self.len as usize
+    fn locate(self) -> (usize, std::ops::Range<usize>) {
+        let offset = self.start as usize % PAGE_BYTES;
+        (self.start as usize / PAGE_BYTES, offset..offset + self.len as usize)
+    }
+}
+
+/// Records, in pages of one size, so that growing copies nothing and leaves the allocator no odd holes.
+#[derive(Clone, Debug, Default)]
+struct Pages(Vec<Vec<u8>>);
+
+impl Pages {
+    fn get(&self, span: Span) -> &[u8] {
+        let (page, range) = span.locate();
+        &self.0[page][range]
     }
 
-    fn key(self, bytes: &[u8]) -> Key<'_> {
-        read(&mut &bytes[self.range()])
+    fn key(&self, span: Span) -> Key<'_> {
+        read(&mut self.get(span))
     }
 
-    fn append(record: &[u8], bytes: &mut Vec<u8>) -> Self {
-        if bytes.capacity() - bytes.len() < record.len() {
-            bytes.reserve_exact(record.len() + bytes.len() / SLACK_DIVISOR);
+    fn overwrite(&mut self, span: Span, record: &[u8]) {
+        let (page, range) = span.locate();
+        self.0[page][range].copy_from_slice(record);
+    }
+
+    fn append(&mut self, record: &[u8]) -> Span {
+        if self.0.last().is_none_or(|page| page.len() + record.len() > PAGE_BYTES) {
+            self.0.push(Vec::with_capacity(PAGE_BYTES.max(record.len())));
         }
-        let start = bytes.len().try_into().expect("all the shards would take terabytes");
-        bytes.extend_from_slice(record);
-        Self { start, len: record.len() as u32 }
+        let page = self.0.len() - 1;
+        let start =
+            (page * PAGE_BYTES + self.0[page].len()).try_into().expect("all shards would take terabytes");
+        self.0[page].extend_from_slice(record);
+        Span { start, len: record.len() as u32 }
     }
 }
 
@@ -143,7 +165,7 @@ impl Shard {
 #[derive(Clone, Debug, Default)]
 struct Pack {
     index: HashTable<Span>,
-    bytes: Vec<u8>,
+    pages: Pages,
     unused_bytes: usize,
     /// No bucket is to be forgotten before this.
     sweep_from: Moment,
@@ -151,24 +173,24 @@ struct Pack {
 
 impl Pack {
     fn get(&self, hash: u64, key: Key<'_>) -> Option<Record<'_>> {
-        let span = self.index.find(hash, |span| span.key(&self.bytes) == key)?;
-        Some(read(&mut &self.bytes[span.range()]))
+        let span = self.index.find(hash, |span| self.pages.key(*span) == key)?;
+        Some(read(&mut self.pages.get(*span)))
     }
 
     fn put(&mut self, hash: u64, record: &Record<'_>, encoded: &[u8], hasher: &SeedableRandomState) -> bool {
         self.sweep_from = self.sweep_from.min(record.forget_at);
-        let Some(span) = self.index.find_mut(hash, |span| span.key(&self.bytes) == record.key) else {
-            let span = Span::append(encoded, &mut self.bytes);
-            self.index.insert_unique(hash, span, |span| hasher.hash_one(span.key(&self.bytes)));
+        let Some(span) = self.index.find_mut(hash, |span| self.pages.key(*span) == record.key) else {
+            let span = self.pages.append(encoded);
+            self.index.insert_unique(hash, span, |span| hasher.hash_one(self.pages.key(*span)));
             return true;
         };
         if let Some(spare) = (span.len as usize).checked_sub(encoded.len()) {
             span.len = encoded.len() as u32;
-            self.bytes[span.range()].copy_from_slice(encoded);
+            self.pages.overwrite(*span, encoded);
             self.unused_bytes += spare;
         } else {
             self.unused_bytes += span.len as usize;
-            *span = Span::append(encoded, &mut self.bytes);
+            *span = self.pages.append(encoded);
         }
         self.repack_if_wasteful();
         false
@@ -177,7 +199,7 @@ impl Pack {
     fn sweep(&mut self, now: Moment, hasher: &SeedableRandomState, mut dropped: impl FnMut(KeySpace)) {
         self.sweep_from = Moment::NEVER;
         self.index.retain(|span| {
-            let Record { key, forget_at, .. } = read(&mut &self.bytes[span.range()]);
+            let Record { key, forget_at, .. } = read(&mut self.pages.get(*span));
             if now < forget_at {
                 self.sweep_from = self.sweep_from.min(forget_at);
             } else {
@@ -186,23 +208,20 @@ impl Pack {
             }
             now < forget_at
         });
-        self.index.shrink_to(self.index.len() * 2, |span| hasher.hash_one(span.key(&self.bytes)));
+        self.index.shrink_to(self.index.len() * 2, |span| hasher.hash_one(self.pages.key(*span)));
         self.repack_if_wasteful();
     }
 
     fn repack_if_wasteful(&mut self) {
-        if self.unused_bytes > self.bytes.len() / SLACK_DIVISOR {
-            let used = self.bytes.len() - std::mem::take(&mut self.unused_bytes);
-            let mut packed = Vec::with_capacity(used + used / SLACK_DIVISOR);
-            for span in &mut self.index {
-                *span = Span::append(&self.bytes[span.range()], &mut packed);
-            }
-            self.bytes = packed;
+        if self.unused_bytes > self.pages.0.len() * PAGE_BYTES / SLACK_DIVISOR || self.index.is_empty() {
+            let old = std::mem::take(&mut self.pages);
+            self.index.iter_mut().for_each(|span| *span = self.pages.append(old.get(*span)));
+            self.unused_bytes = 0;
         }
     }
 
     fn records(&self) -> impl Iterator<Item = (Record<'_>, &[u8])> {
-        self.index.iter().map(|span| &self.bytes[span.range()]).map(|bytes| (read(&mut &*bytes), bytes))
+        self.index.iter().map(|span| self.pages.get(*span)).map(|bytes| (read(&mut &*bytes), bytes))
     }
 }
 
@@ -247,7 +266,7 @@ mod tests {
                     assert_eq!(shard.get(hasher.hash_one(key), key).unwrap().state, state);
                 }
                 let used: usize = shard.live(Moment(step), &hasher).map(|(_, bytes)| bytes.len()).sum();
-                assert!(shard.settled.bytes.capacity() <= used * 3 / 2 + 400);
+                assert!(shard.settled.pages.0.len() * PAGE_BYTES <= used * 3 / 2 + 2 * PAGE_BYTES);
             }
         }
     }
