@@ -136,6 +136,14 @@ mod tests {
     }
 
     #[test]
+    fn a_late_charge_ends_the_float() {
+        let mut wallet = Wallet::new(1, &limit(10_000, 1), 0, false, START);
+        assert_eq!(pay(&mut wallet, 0), Some(Source::Float));
+        wallet.adjust(50_000, Contact::Answering { edges: 2 }, START);
+        assert_eq!(pay(&mut wallet, 1), None);
+    }
+
+    #[test]
     fn a_changed_limit_ends_the_float() {
         let mut wallet = Wallet::new(1, &limit(10_000, 1), 0, false, START);
         assert_eq!(pay(&mut wallet, 0), Some(Source::Float));

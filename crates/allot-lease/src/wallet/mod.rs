@@ -418,7 +418,10 @@ impl Wallet {
         if rest != 0 || self.tokens < self.reserve {
             self.must_report = true;
         }
-        self.has_credit &= rest <= 0;
+        if rest > 0 {
+            self.has_credit = false;
+            self.float.end();
+        }
     }
 
     /// How long the bucket lacks `tokens` if nobody else spends. `None` if it may have them now.
