@@ -36,28 +36,32 @@ return granted";
 pub fn beside_redis(bench: &Bench) -> Result<Vec<Row>> {
     let redis = redis(bench)?;
     let row = |work, rate| Row::new(work, rate, Unit::PerCpuSecond).beside("Redis, Lua bucket", redis);
-    let [leader, region] = allot(bench, 1)?;
+    let [leader, region] = allot(bench, BUCKETS, 1)?;
     let mut rows = vec![
         row("Grants, by the leader's CPU", leader).must(2.0).goal(5.0),
         row("By the CPU of all three nodes", region),
     ];
     if !bench.is_quick {
-        rows.push(row("By the leader's CPU, with ten edges on each bucket", allot(bench, 10)?[0]));
+        rows.push(row(
+            "By the leader's CPU, with ten edges on each bucket",
+            allot(bench, BUCKETS / 10, 10)?[0],
+        ));
+        rows.push(row("With a hundred edges on each bucket", allot(bench, BUCKETS / 100, 100)?[0]));
     }
     Ok(rows)
 }
 
 /// Grants for each CPU second of the leader, and of all the nodes.
-fn allot(bench: &Bench, edges_per_bucket: usize) -> Result<[f64; 2]> {
+fn allot(bench: &Bench, bucket_count: usize, edges_per_bucket: usize) -> Result<[f64; 2]> {
     let rules = one_rule(RATE);
     let (region, buckets) = (Region::start(bench, &rules, 0)?, Buckets::of(&rules)?);
     let (leader, _) = region.roles()?;
     let (grants, streams_warm) = (AtomicUsize::new(0), tokio::sync::Semaphore::new(0));
     let play_edge = async |number: usize| -> Result<()> {
-        let count = BUCKETS / STREAMS * edges_per_bucket;
+        let count = bucket_count * edges_per_bucket / STREAMS;
         let first = number / edges_per_bucket * count;
         let mut stream = Stream::open(leader.grpc, buckets, first..first + count).await?;
-        let habit = Habit { spends: 0, wants: GRANT };
+        let habit = Habit { spends: 0, wants: GRANT / edges_per_bucket as u64 };
         while !stream.has_gone_round() {
             stream.exchange(BATCH, habit).await?;
         }
