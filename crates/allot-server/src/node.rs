@@ -164,7 +164,7 @@ fn propose_to_catalog(host: Host<Region>) -> Propose<Applied> {
     Box::new(move |command| {
         let applied = host.propose(&Command::Catalog(command)).map(|reply| match reply? {
             Reply::Catalog(applied) => Ok(applied),
-            Reply::Stored => unreachable!("a catalog command gets a catalog reply"),
+            Reply::Stored | Reply::Skipped => unreachable!("a catalog command gets a catalog reply"),
         });
         applied.boxed()
     })

@@ -142,7 +142,7 @@ impl<'a> Term<'a> {
             tokio::select! {
                            biased;
                            committed = commit => match self.rounds.pop_front() {
-                               Some(round) if committed.is_ok() => {
+                               Some(round) if matches!(committed, Ok(Reply::Stored)) => {
                                    self.ledger.set_committed(round.number);
             self.answer_owed(round.answers);
                                }

@@ -30,6 +30,8 @@ pub enum Command {
 pub enum Reply {
     Catalog(Applied),
     Stored,
+    /// A ledger entry that does not follow the last one. It changed nothing.
+    Skipped,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -96,11 +98,11 @@ impl StateMachine for Region {
 
     fn apply(&mut self, command: Command, context: Context) -> Reply {
         // Raft refuses proposals while the leader lease has lapsed, and takes the next when it is back. That one rests
-        // on changes that were never logged, such as the record of having taken a parcel. Its ledger has ended by now.
+        // on changes that were never logged, such as the record of having taken a parcel.
         if let Command::Ledger(entry) | Command::Seat(Some(entry), _) = &command
             && entry.sequence != self.buckets.sequence() + 1
         {
-            return Reply::Stored;
+            return Reply::Skipped;
         }
         let reply = self.execute(command, context);
         if matches!(reply, Reply::Catalog(Applied::Done)) {
@@ -123,5 +125,33 @@ impl StateMachine for Region {
             Chunk::Command(command) => _ = self.execute(command, context),
             Chunk::End => self.published.send(self.catalog.clone()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use allot_lease::Ledger;
+    use allot_lease::global::RegionId;
+
+    use super::*;
+
+    /// Whether the region stored the entry, with its record of a parcel taken.
+    fn offer(region: &mut Region, sequence: u64) -> bool {
+        let (entry, _) = LedgerEntry::take_from(&mut Ledger::new(1, 0), sequence, LedgerTime::default());
+        let (seat, taken) =
+            (region.seat.clone(), SeatEvent::Received { from: RegionId(1), serial: sequence });
+        let reply = region.apply(Command::Seat(Some(entry), vec![taken]), Context::default());
+        let is_stored = matches!(reply, Reply::Stored);
+        assert_eq!(region.seat != seat, is_stored);
+        is_stored
+    }
+
+    #[test]
+    fn only_the_next_ledger_entry_is_applied_even_after_a_snapshot() {
+        let new = || Region::new(watch::Sender::new(Catalog::default()), Clock::system());
+        let (mut region, mut restored) = (new(), new());
+        assert_eq!([1, 3, 1, 2].map(|sequence| offer(&mut region, sequence)), [true, false, false, true]);
+        region.snapshot().for_each(|chunk| restored.restore(chunk, Context::default()));
+        assert_eq!([1, 4, 3].map(|sequence| offer(&mut restored, sequence)), [false, false, true]);
     }
 }
