@@ -13,5 +13,5 @@ traffic:
   - {name: sliding, service: sliding, region: r3, rate: 300/s}
   - {name: sliding, service: sliding, region: r1, rate: 100/s, from: 30s}
 expect:
-  - {traffic: fixed, from: 10s, admitted: 9700..10000}
-  - {traffic: sliding, from: 10s, admitted: 9500..10100}
+  - {traffic: fixed, from: 10s, admitted: 9900..10000}
+  - {traffic: sliding, from: 10s, admitted: 9800..10100}

@@ -115,15 +115,19 @@ impl Bucket {
             if limit.scope == Scope::Global { RegionShare::from_units(units) } else { RegionShare::WHOLE };
         let has_changed = std::mem::replace(&mut portion.in_force, in_force) != in_force;
         self.balance.portion = Some(portion);
-        if has_changed && !budget.has_windows() {
+        if has_changed {
             self.spill(now);
         }
     }
 
-    /// Drops what a tiny burst had stretched to hold, and the present share has no room for.
-    fn spill(&mut self, now: Now) {
-        let (budget, aside) = (self.budget(), self.whole_budget().part(self.aside_share()));
-        self.balance.meter.advance(&budget, now, budget.stretch());
+    /// Drops what a tiny burst had stretched to hold, and the region's present share has no room for.
+    pub(super) fn spill(&mut self, now: Now) {
+        let (whole, budget) = (self.whole_budget(), self.budget());
+        if budget.has_windows() {
+            return;
+        }
+        let aside = whole.part(self.aside_share());
+        self.balance.meter.advance(&budget, now, budget.stretch().min(whole.stretch()));
         self.aside_meter().into_iter().for_each(|meter| meter.advance(&aside, now, Micro::ZERO));
     }
 

@@ -327,6 +327,7 @@ impl Ledger {
     fn after_move(&mut self, place: Place, now: Now) {
         let copy = self.working.at(place);
         copy.bucket.follow(self.sharing.seat.steps(), now);
+        copy.bucket.spill(now);
         if copy.bucket.is_displaced() != self.sharing.seat.is_displaced(&copy.key) {
             self.sharing.note(SeatEvent::Displaced(copy.key.clone(), copy.bucket.is_displaced()));
         }
