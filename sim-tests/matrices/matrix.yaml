@@ -61,4 +61,3 @@ axes:
 
 targets:
   - {promise: overshoot, at_most: 1%}
-  - {cells: 300 spike, promise: cold_key_wait, at_most: 3ms, because: several requests at once exceed what may be granted ahead of the commit}

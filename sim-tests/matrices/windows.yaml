@@ -28,12 +28,15 @@ axes:
 
 targets:
   - {promise: overshoot, at_most: 1%}
-  - {cells: 100s, promise: cold_key_wait, at_most: 3ms, because: several requests at once exceed what may be granted ahead of the commit}
-  - cells: 100s 95
+  - cells: fixed 100s 10e 95 even
     promise: waited_near_limit
-    at_most: 80%
-    because: a window of 100 at 95% load has about five tokens to spare, too few for edges to hold
-  - cells: sliding 100s 10e 300
+    at_most: 8%
+    because: only an ask can tell which of ten edges gets each of a window's last ten tokens
+  - cells: sliding 100s 10e 95 even
+    promise: waited_near_limit
+    at_most: 70%
+    because: at 95% load it has about five tokens to spare at any time, too few for ten edges to hold one each
+  - cells: sliding 100s 10e 300 even
     promise: shortfall
     at_most: 3%
     because: the token that each edge holds as a one-second window ends is lost

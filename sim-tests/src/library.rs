@@ -21,12 +21,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn parse(&self) -> Result<Scenario> {
-        let mut scenario = Scenario::parse(&self.text, &self.directory).with_context(|| self.name.clone())?;
-        let path = root().join("known-misses.yaml");
-        scenario
-            .add_default_targets(&read_text(&path, MAX_FILE_BYTES)?)
-            .with_context(|| path.display().to_string())?;
-        Ok(scenario)
+        Scenario::parse(&self.text, &self.directory).with_context(|| self.name.clone())
     }
 
     fn read(name: String, path: &Path) -> Result<Self> {

@@ -89,8 +89,6 @@ promises! {
         "The 99th percentile of waiting among those decisions";
     ColdKeyWait "cold_key_wait": Milliseconds, Some(1.0), None,
         "The 99th percentile of waiting among the other healthy decisions";
-    CommittedWait "committed_wait": Milliseconds, Some(1.0), None,
-        "The 99th percentile of waiting for what those two leave out: periods over a minute, and cold keys of `closed` or tiny limits";
     OutageWait "outage_wait": Milliseconds, None, None,
         "The 99th percentile of waiting while a fault lasts";
     LongestWait "longest_wait": Milliseconds, Some(20.0), Some(20.0),

@@ -60,8 +60,11 @@ pub const LEADERLESS_DWELL: Duration = Duration::from_millis(800);
 /// The pause after every node has been tried: at first, and at most.
 pub const RECONNECT_DELAYS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(400));
 
-/// An edge that could not reach the leader directly goes through another node for this long.
-pub const DIRECT_RETRY_AFTER: Duration = Duration::from_secs(60);
+/// An edge that could not reach the leader directly goes through another node, and probes the leader this often.
+pub const DIRECT_PROBE_EVERY: Duration = Duration::from_secs(1);
+
+/// If the leader answers probes and still gives no session, the first probe comes twice as late each time, up to this.
+pub const MAX_DIRECT_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 /// An edge with saved rules is ready after this long even if no leader has answered.
 pub const READY_WITHOUT_LEADER_AFTER: Duration = Duration::from_secs(5);

@@ -1,8 +1,8 @@
 //! Every constant of the lease protocol, with its reason.
 //!
-//! A bucket's *allowance* is its burst plus ten seconds of refill. What can admit more than that comes to 5% of it
-//! at most: debt and the stretch of a tiny burst ([`ESCROW_PERCENT`] between them), credit ([`CREDIT_PERCENT`]), and as
-//! much again that a leader hands out ahead of the commit and then dies.
+//! A bucket's *allowance* is its burst plus ten seconds of refill. While a region is healthy, what can admit more
+//! than that comes to 4% of it at most: debt and the stretch of a tiny burst ([`ESCROW_PERCENT`] between them), and
+//! credit ([`CREDIT_PERCENT`]). A leader that dies can take [`UNCOMMITTED_PERCENT`] with it.
 
 use std::time::Duration;
 
@@ -24,6 +24,13 @@ pub const BURST_GAP: std::ops::Range<Duration> = millis(300)..millis(2500);
 pub const CREDIT_PERCENT: u64 = 1;
 /// A float is this fraction of an edge's credit. Ten seconds see two at most, so floats add 0.125% of the allowance.
 pub const FLOATS_PER_CREDIT: u64 = 16;
+/// The part of the allowance that a leader may hand out ahead of the commit. Edges report it to the next leader, so it
+/// is lost only if they are too.
+pub const UNCOMMITTED_PERCENT: u64 = 4;
+/// Grants may take one part in this many of that. The rest is for the asks that come while a round is committed.
+pub const UNCOMMITTED_GRANTS_DIVISOR: u64 = 3;
+/// The part of a window, in thousandths, that asks may take while tokens are being recalled for them.
+pub const WINDOW_OVERDRAFT_PER_MILLE: u64 = 5;
 /// A limit with a longer period is exact: it gets no debt, credit or stretch.
 pub const LONGEST_INEXACT_PERIOD: Duration = millis(60_000);
 /// Edges hold at most one part in this many of what remains of an exact limit, so that kills lose little of a quota.
@@ -51,6 +58,12 @@ pub const RETURN_IDLE_AFTER: Duration = millis(2500);
 
 /// Debt is for bursts: it is allowed only this soon after the bucket was half full.
 pub const DEBT_WITHIN: Duration = millis(100);
+/// Grants leave this much of the fleet's demand in the pool, and one request more, so that asks need no recall.
+pub const RESERVE_FOR: Duration = millis(4);
+/// Nothing is granted this close to the end of a window. It would expire on the way, and count as spent meanwhile.
+pub const WINDOW_CLOSING: Duration = millis(1);
+/// A busy edge that got no tokens tries again this many times in the usual gap between its requests.
+pub const TRIES_PER_REQUEST: f64 = 4.0;
 /// How long an ask waits for recalled tokens. Well under an edge's ask timeout.
 pub const RECALL_WITHIN: Duration = millis(8);
 /// After a recall nothing is granted for this long, or the tokens would leave again before the ask came back.
@@ -59,8 +72,11 @@ pub const RECALL_PAUSE: Duration = millis(15);
 pub const DRY_RECALL_AFTER: Duration = millis(300);
 /// A bucket stays dry this long after its next token is due.
 pub const DRY_FOR: Duration = millis(1000);
-/// How often a busy edge collects its part of a dry bucket's refill.
+/// How often a busy edge collects its part of a dry bucket's refill. In a small fleet it is up to twice as often,
+/// so that less of the refill is on its way.
 pub const PACE_EVERY: Duration = millis(80);
+/// A fleet is small in that sense while its turns are this far apart.
+pub const TURNS_APART: Duration = millis(5);
 /// A paced edge that has not collected for this long past its turn goes back to asking.
 pub const PACE_GRACE: Duration = millis(300);
 /// An edge that has seen no request for this long stops collecting, and leaves the refill to the others.
@@ -74,6 +90,9 @@ pub const SILENCE: Duration = millis(600);
 pub const HEARTBEAT_EVERY: Duration = millis(250);
 /// How long an edge that hears nothing may enforce its share of a `closed` rule.
 pub const CLOSED_SHARE_TTL: Duration = millis(30_000);
+/// A share of a `closed` rule is renewed ahead of the commit only this soon after the last time. The next leader may
+/// date it from then, and the allowance for drift covers that and a leader lease.
+pub const CLOSED_SHARE_FRESH_FOR: Duration = millis(1250);
 /// How long the ledger remembers a silent edge's share of an `open` rule.
 pub const OPEN_SHARE_TTL: Duration = millis(300_000);
 /// An edge keeps its share this long after its last request, or its last refusal.

@@ -6,7 +6,7 @@ use allot_rules::{Algorithm, Limit, Period};
 
 use crate::bounds::{
     ALLOWANCE_SPAN, BURSTY_ESCROW_PERCENT, CREDIT_PERCENT, ESCROW_PERCENT, EXACT_ESCROW_DIVISOR,
-    LONGEST_INEXACT_PERIOD,
+    LONGEST_INEXACT_PERIOD, UNCOMMITTED_PERCENT, WINDOW_OVERDRAFT_PER_MILLE,
 };
 use crate::calendar::SECOND_NS;
 use crate::global::RegionShare;
@@ -110,11 +110,28 @@ impl Budget {
         (self.of_allowance(ESCROW_PERCENT) - self.stretch()).max(Micro::ZERO)
     }
 
-    /// How many tokens a leader may hand out ahead of the commit. As much again as the credit, or one.
-    /// A window runs up no debt, so it has that room too.
+    /// How far below zero asks may take the pool at any time, against tokens that other edges hold. For a token
+    /// bucket it is one token of its debt: more could take a sustained overload past its allowance.
+    pub(crate) fn overdraft(&self) -> Micro {
+        let token = Micro::tokens(1);
+        if !self.has_windows() {
+            self.debt().min(token)
+        } else if self.is_exact() {
+            Micro::ZERO
+        } else {
+            let part = self.capacity.scale(WINDOW_OVERDRAFT_PER_MILLE, 1000);
+            part.max(token).min(self.capacity.scale(ESCROW_PERCENT, 100))
+        }
+    }
+
+    /// How many tokens a leader may hand out ahead of the commit: one at least.
     pub(crate) fn uncommitted(&self) -> u64 {
-        let debt = if self.has_windows() { self.capacity.scale(ESCROW_PERCENT, 100).whole() } else { 0 };
-        if self.is_exact() { 0 } else { (self.credit(1) + debt).max(1) }
+        let room = if self.has_windows() {
+            self.capacity.scale(UNCOMMITTED_PERCENT, 100)
+        } else {
+            self.of_allowance(UNCOMMITTED_PERCENT) - self.stretch()
+        };
+        room.whole().max(1)
     }
 
     /// What each of `edges` may admit before it has asked.

@@ -2,7 +2,7 @@
 //! those who write an edge.
 //!
 //! Everything in a report is a total, never a change, so a report that is repeated or lost does no harm.
-//! That rests on one rule: an edge has at most one unanswered report for a bucket.
+//! That rests on one rule: an edge settles a bucket only when all its earlier reports of it have been answered.
 
 use std::time::Duration;
 
@@ -48,6 +48,9 @@ pub struct Report {
     pub region_share: Share,
     /// The wallet has refused a request since its last report.
     pub refusing: bool,
+    /// An earlier report is unanswered, so this one only names the bucket for the batch's asks. Its answer has only
+    /// `charged`, which is then what those asks took.
+    pub asks_only: bool,
 }
 
 /// One waiting request. It gets everything it needs, or nothing.
@@ -96,13 +99,14 @@ pub struct Answer {
     pub more_may_come: bool,
     /// The edge may use its credit.
     pub credit: bool,
-    /// A waiting request went unmet a moment ago, and the bucket has not recovered.
+    /// The bucket is empty, or a waiting request went unmet a moment ago and it has not recovered.
     pub dry: bool,
     /// A busy edge should stop waiting, and collect its part of the refill in the background.
     pub paces: bool,
     /// It runs dry in burst after burst, so it counts as dry between them too.
     pub dries_again: bool,
-    /// There is no use in asking for more tokens sooner than this.
+    /// There is no use in asking for more tokens sooner than this. Unless it is zero, a busy edge that has none
+    /// should ask then.
     pub renew_after: Duration,
     /// Spending should be reported this soon.
     pub report_within: Duration,

@@ -57,6 +57,7 @@ impl v1::Batch {
                 region_share_ppm: (report.region_share < Share::WHOLE).then_some(report.region_share.ppm()),
                 wants_share: report.wants_share,
                 refusing: report.refusing,
+                asks_only: report.asks_only,
             }
         };
         let reports = batch.reports.iter().map(report).collect();
@@ -93,6 +94,7 @@ impl TryFrom<v1::Batch> for Batch {
                 region_share: report.region_share_ppm.map_or(Share::WHOLE, Share::from_ppm),
                 wants_share: report.wants_share,
                 refusing: report.refusing,
+                asks_only: report.asks_only,
             });
         }
         // For each report, the last ask that named it.

@@ -13,5 +13,3 @@ traffic:
 expect:
   - {traffic: big, from: 5s, admitted: 148..152}
   - {traffic: huge, from: 20s, admitted: 198..202}
-targets:
-  cold_key_wait: {at_most: 3ms, because: several requests at once exceed what may be granted ahead of the commit}

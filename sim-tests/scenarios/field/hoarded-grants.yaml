@@ -10,4 +10,4 @@ traffic:
 targets:
   cold_key_wait:
     at_most: 10ms
-    because: 5,000 requests arrive in one instant, and the last of them wait for tokens to be recalled
+    because: 5,000 requests arrive in one instant, and take more than can go ahead of the commit

@@ -10,3 +10,5 @@ traffic:
 expect:
   - {traffic: drain, admitted: 5}
   - {traffic: after, admitted: 1}
+targets:
+  cold_key_wait: {at_most: 3ms, because: a whole tiny limit is taken in one instant and only one token can go ahead of the commit}

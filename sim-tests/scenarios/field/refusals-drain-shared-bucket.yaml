@@ -10,3 +10,5 @@ traffic:
 expect:
   - {traffic: a, admitted: 5}
   - {traffic: b, admitted: 5}
+targets:
+  cold_key_wait: {at_most: 3ms, because: a whole tiny limit is taken in one instant and only one token can go ahead of the commit}

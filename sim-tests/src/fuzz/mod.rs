@@ -46,23 +46,22 @@ impl Dice {
     }
 }
 
-/// The targets that such short runs are known to miss. Each miss is shown with its figure, and fails past its ceiling.
-fn known_misses(limit: &str) -> String {
-    let waited = if limit.ends_with("/hour") || limit.ends_with("/day") {
-        "100%, because: a small limit with a long period stays exact by asking each time"
-    } else if limit.contains("_window") {
-        "100%, because: a window near its limit has no tokens to spare for edges to hold"
+/// The targets that are out of reach for a limit. Each miss is shown with its figure, and fails past its ceiling.
+fn known_misses(limit: &str, rate: f64) -> String {
+    let waited = if limit.ends_with("/hour") {
+        Some("100%, because: edges hold none of a small quota so that a kill loses none")
     } else {
-        "5%, because: the waits as a bucket first runs dry weigh on a stretch of a few hundred requests"
+        (rate <= 20.0)
+            .then_some("15%, because: only an ask can tell who gets the last tokens of a small bucket")
     };
-    format!(
-        "targets:
-  waited: {{at_most: {waited}}}
-  waited_near_limit: {{at_most: {waited}}}
-  shortfall: {{at_most: 4%, because: tokens on their way to requests weigh on a stretch of a few seconds}}
-  cold_key_wait: {{at_most: 3ms, because: keys that come together can exceed what may be granted ahead of the commit}}
-"
-    )
+    let shortfall =
+        (rate <= 100.0).then_some("4%, because: each edge holds a token when a short overload ends");
+    let targets = [("waited", waited), ("waited_near_limit", waited), ("shortfall", shortfall)];
+    let lines = targets
+        .iter()
+        .filter_map(|(promise, miss)| Some(format!("  {promise}: {{at_most: {}}}\n", (*miss)?)));
+    let lines: String = lines.collect();
+    if lines.is_empty() { lines } else { format!("targets:\n{lines}") }
 }
 
 pub fn scenario(seed: u64) -> String {
@@ -84,7 +83,7 @@ pub fn scenario(seed: u64) -> String {
         _ = writeln!(text, "    - {{name: cap, service: api, on_outage: {on_outage}, limit: {cap}/s}}");
     }
 
-    text += &known_misses(limit);
+    text += &known_misses(limit, rate);
     text += "traffic:\n";
     for tenant in 1..=dice.between(1, 2) {
         let load = dice.pick(&[20, 50, 80, 150, 300]);

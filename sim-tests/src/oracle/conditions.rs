@@ -46,10 +46,8 @@ pub(super) struct Condition {
     pub binding: usize,
     /// Some bucket's load is between 95% and 110%.
     pub near_limit: bool,
-    /// Some bucket's period is over a minute.
-    pub long_period: bool,
-    /// Some bucket can afford to forget nothing in a failover: it is `closed`, or 1% of it is under a token.
-    pub strict: bool,
+    /// Some `closed` bucket may be keeping a share for an edge that has died, and so refuses too much.
+    pub lacks_a_share: bool,
     /// The edge can estimate its demand for each bucket.
     pub warm: bool,
     /// In a fault, each bucket is `open`, its demand is steady, and the edge has an ample share of it.
@@ -112,8 +110,7 @@ impl Oracle<'_> {
             pressure: Pressure::Calm,
             binding: usize::MAX,
             near_limit: false,
-            long_period: false,
-            strict: false,
+            lacks_a_share: false,
             warm: true,
             sheltered: true,
             moving: false,
@@ -148,10 +145,8 @@ impl Oracle<'_> {
             let past = decision.arrived.saturating_sub(memory)..decision.answered + 1;
             let changed = self.changes_of(bucket).any(|change| overlap(change, &past));
             let faults = touching(&self.timeline.disturbances, &past);
-            let lacks_a_share = limit.closed && shares_kept.iter().any(|kept| overlap(kept, &past));
-            condition.settled &= !changed && !lacks_a_share && faults.is_empty();
-            condition.long_period |= limit.has_long_period();
-            condition.strict |= limit.closed || limit.allowance() < 100.0;
+            condition.lacks_a_share |= limit.closed && shares_kept.iter().any(|kept| overlap(kept, &past));
+            condition.settled &= !changed && faults.is_empty();
             let in_first_fault = matches!(faults, [fault] if fault.contains(&decision.arrived));
             condition.sheltered &= !changed && in_first_fault;
         }

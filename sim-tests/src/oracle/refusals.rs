@@ -19,7 +19,7 @@ struct Share {
 impl Oracle<'_> {
     pub(super) fn refusals(&self, conditions: &Conditions) -> Vec<Measure> {
         let mut measures = self.flawed_shares("refused", conditions, |decision, ruling, condition| {
-            let promise = match (condition.settled, condition.sheltered) {
+            let promise = match (condition.settled && !condition.lacks_a_share, condition.sheltered) {
                 (true, _) if condition.moving => Promise::FalseBlocksWhileMoving,
                 (true, _) if condition.split => Promise::FalseBlocksSplit,
                 (true, _) => Promise::FalseBlocks,
@@ -103,7 +103,11 @@ impl Oracle<'_> {
             let mut sums: BTreeMap<Promise, (i64, i64, f64)> = BTreeMap::new();
             for hit in &bucket.hits {
                 let (condition, ruling) = (conditions.of[hit.decision as usize], self.ruling(hit));
-                if !condition.settled || condition.binding != index || ruling == Ruling::Adjustment {
+                if !condition.settled
+                    || condition.lacks_a_share
+                    || condition.binding != index
+                    || ruling == Ruling::Adjustment
+                {
                     continue;
                 }
                 let promise = match condition.pressure {

@@ -4,7 +4,7 @@ use super::conditions::{Condition, Conditions};
 use super::{Oracle, Ruling};
 use crate::history::{Decided, Effect, Injected, overlap};
 use crate::promise::{Measure, Promise};
-use crate::scenario::{Change, Micros, seconds};
+use crate::scenario::{Change, MILLISECOND, Micros, seconds};
 
 /// The wait that 99% of the decisions stayed within, and how many there were.
 pub(super) fn p99_wait<'a>(decisions: impl Iterator<Item = &'a Decided>) -> Option<(Micros, usize)> {
@@ -29,23 +29,22 @@ impl Oracle<'_> {
 
         let decisions = &self.history.decisions;
         let is_healthy = |it: &Decided| self.timeline.is_healthy(&(it.arrived..it.answered + 1));
-        for promise in [Promise::AddedWait, Promise::ColdKeyWait, Promise::CommittedWait, Promise::OutageWait]
-        {
+        for promise in [Promise::AddedWait, Promise::ColdKeyWait, Promise::OutageWait] {
             let covered = decisions.iter().zip(&conditions.of).filter(|(decision, condition)| {
                 promise
                     == match condition {
                         _ if !is_healthy(decision) => Promise::OutageWait,
-                        Condition { long_period: true, .. } | Condition { warm: false, strict: true, .. } => {
-                            Promise::CommittedWait
-                        }
                         Condition { warm: true, .. } => Promise::AddedWait,
                         Condition { warm: false, .. } => Promise::ColdKeyWait,
                     }
             });
-            let p99 = p99_wait(covered.map(|(decision, _)| decision));
-            measures.extend(
-                p99.map(|(wait, count)| Measure::time(promise, wait, format!("of {count} decisions"))),
-            );
+            let covered = covered.map(|(decision, _)| decision);
+            // Of a few hundred decisions, the percentile hides how near it was to a miss.
+            let slow =
+                covered.clone().filter(|it| !it.frozen && it.answered - it.arrived > MILLISECOND).count();
+            measures.extend(p99_wait(covered).map(|(wait, count)| {
+                Measure::time(promise, wait, format!("{slow} of {count} decisions took over 1 ms"))
+            }));
         }
 
         let longest = decisions.iter().filter(|it| !it.frozen).max_by_key(|it| it.answered - it.arrived);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use super::Scenario;
@@ -57,17 +57,6 @@ pub struct Target {
     at_most: String,
     /// Why this traffic cannot meet the usual target. A tighter one needs no reason.
     pub because: Option<String>,
-}
-
-impl Scenario {
-    /// Takes the targets of a YAML map, for the promises that have none of their own yet.
-    pub fn add_default_targets(&mut self, text: &str) -> Result<()> {
-        for (promise, target) in super::from_yaml::<BTreeMap<Promise, Target>>(text)? {
-            target.check(promise).context(promise.name())?;
-            self.targets.entry(promise).or_insert(target);
-        }
-        Ok(())
-    }
 }
 
 impl Target {

@@ -6,6 +6,8 @@ use sim_tests::promise::Promise;
 use sim_tests::report::text::Summary;
 
 const FUZZ_SEEDS: u64 = 60;
+/// Later ones that have each found a fault.
+const TELLING_SEEDS: [u64; 9] = [74, 130, 231, 366, 472, 665, 688, 690, 983];
 const REGIONS_FUZZ_SEEDS: u64 = 15;
 
 fn assert_all_pass(runs: impl Iterator<Item = (Entry, u64)> + Send) -> Summary {
@@ -39,13 +41,13 @@ fn the_library_passes_and_puts_every_promise_to_the_test() {
 #[test]
 fn the_smaller_limits_of_the_matrices_pass_with_ten_edges() {
     assert_all_pass(selected(library::cells().unwrap(), "matrix 10min,100s 10e"));
-    // At 95% load these windows miss `added_wait`, as docs/accuracy.md reports.
-    assert_all_pass(selected(library::cells().unwrap(), "windows 100s 10e 50,300"));
+    assert_all_pass(selected(library::cells().unwrap(), "windows 100s 10e"));
+    assert_all_pass(selected(library::cells().unwrap(), "matrix 100s 100e 95 cap"));
 }
 
 #[test]
 fn random_faults_break_nothing() {
-    assert_all_pass((1..=FUZZ_SEEDS).map(|seed| (library::fuzzed(seed), seed)));
+    assert_all_pass((1..=FUZZ_SEEDS).chain(TELLING_SEEDS).map(|seed| (library::fuzzed(seed), seed)));
 }
 
 #[test]

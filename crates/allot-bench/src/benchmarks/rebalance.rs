@@ -86,6 +86,7 @@ impl Region {
             wants_share: true,
             region_share: Share::WHOLE,
             refusing: false,
+            asks_only: false,
         };
         let batch = Batch { reports: (0..BUCKETS).map(report).collect(), asks: Vec::new() };
         region.ledger.begin_session(EdgeId(1));

@@ -39,7 +39,7 @@ impl Draft {
         self.wallets.len() + self.asks.len() >= MAX_BATCH_ITEMS
     }
 
-    /// Returns the wallet's position. It must not be awaiting an answer.
+    /// Returns the wallet's position. If it awaits an answer, its report will only ask.
     pub fn add_report(&mut self, slot: &Handle) -> usize {
         let reported_in = &mut slot.state.lock().reported_in;
         if reported_in.0 != self.number {

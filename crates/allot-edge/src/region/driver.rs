@@ -229,7 +229,9 @@ impl Driver {
         let lacking = charges.iter().filter(|charge| charge.terms.ask == AskState::Needed);
         let busy_in = lacking.clone().filter_map(|charge| {
             let state = charge.slot.state.lock();
-            state.wallet.awaits_answer().then_some(state.reported_in.0)
+            let must_settle = waiter.purpose == Purpose::Report;
+            let is_busy = if must_settle { state.wallet.awaits_answer() } else { !state.wallet.can_ask() };
+            is_busy.then_some(state.reported_in.0)
         });
         match busy_in.max().and_then(|number| self.in_flight.iter_mut().find(|batch| batch.number == number))
         {

@@ -1,7 +1,7 @@
 //! Keeps one stream open to some node of the region.
 
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use allot_lease::message::{Batch, Reply};
 use allot_net::{Backoff, Channel};
@@ -14,7 +14,9 @@ use tonic::Status;
 
 use super::rule_sync::RuleEvent;
 use crate::Config;
-use crate::bounds::{DIRECT_RETRY_AFTER, LEADERLESS_DWELL, OPEN_STREAM_WITHIN, RECONNECT_DELAYS};
+use crate::bounds::{
+    DIRECT_PROBE_EVERY, LEADERLESS_DWELL, MAX_DIRECT_RETRY_AFTER, OPEN_STREAM_WITHIN, RECONNECT_DELAYS,
+};
 use crate::engine::Engine;
 
 pub enum Event {
@@ -53,8 +55,23 @@ impl Session {
 
 struct Node {
     channel: Channel,
-    /// Until then the edge does not leave a working stream for this node.
-    avoid_until: Duration,
+    /// How often in a row the edge has left a working stream for this node, and got no session.
+    failed_moves: u32,
+}
+
+/// Returns a node's position once it accepts a stream. With no node it never returns.
+async fn probe(node: Option<(usize, Channel, u32)>) -> usize {
+    let Some((position, channel, failed_moves)) = node else { return std::future::pending().await };
+    let mut pause =
+        DIRECT_PROBE_EVERY.saturating_mul(2_u32.saturating_pow(failed_moves - 1)).min(MAX_DIRECT_RETRY_AFTER);
+    loop {
+        allot_net::sleep(std::mem::replace(&mut pause, DIRECT_PROBE_EVERY)).await;
+        let mut client = LeaseServiceClient::new(channel.clone());
+        if let Ok(Ok(_)) = allot_net::timeout(OPEN_STREAM_WITHIN, client.lease(tokio_stream::empty())).await {
+            return position;
+        }
+        channel.reconnect();
+    }
 }
 
 pub struct Link {
@@ -75,7 +92,7 @@ impl Link {
         to_driver: mpsc::Sender<Event>,
         to_rule_sync: mpsc::Sender<RuleEvent>,
     ) -> Self {
-        let node = |address| Node { channel: config.transport.channel(address), avoid_until: Duration::ZERO };
+        let node = |address| Node { channel: config.transport.channel(address), failed_moves: 0 };
         let name = config.name[..config.name.floor_char_boundary(crate::bounds::MAX_NAME_BYTES)].to_owned();
         Self {
             engine,
@@ -116,7 +133,7 @@ impl Link {
                         tracing::debug!(%address, ?cause, "no stream to the region");
                     }
                     if std::mem::take(&mut is_move) && !had_session {
-                        node.avoid_until = self.engine.clock.now() + DIRECT_RETRY_AFTER;
+                        node.failed_moves = node.failed_moves.saturating_add(1);
                     }
                     node.channel.reconnect();
                     (current, failures) = ((current + 1) % self.nodes.len(), failures + 1);
@@ -145,12 +162,14 @@ impl Link {
         _ = self.to_rule_sync.send(RuleEvent::NewStream).await;
 
         let (abandon, mut in_session) = (Arc::new(Notify::new()), false);
+        let mut leader_is_reachable = pin!(probe(None));
         loop {
             let dwell = async { allot_net::sleep(LEADERLESS_DWELL.max(self.engine.ask_timeout)).await };
             let message = tokio::select! {
                 biased;
                 () = abandon.notified() => return Err(Status::deadline_exceeded("the leader stopped answering")),
                 message = inbound.message() => message?.ok_or_else(|| Status::unavailable("the node ended the stream"))?,
+                leader = &mut leader_is_reachable => return Ok(leader),
                 () = dwell, if !in_session && has_choice => return Err(Status::unavailable("the node knows no leader")),
             };
             let event = match message.message {
@@ -161,12 +180,15 @@ impl Link {
                 Some(node_message::Message::Receipt(receipt)) => Event::Receipt(receipt.into()),
                 Some(node_message::Message::Session(session)) => {
                     in_session = session.number != 0;
+                    let leader =
+                        self.direct_route(&session.leader_address).filter(|it| in_session && *it != node);
+                    match leader.map(|leader| {
+                        (leader, self.nodes[leader].channel.clone(), self.nodes[leader].failed_moves)
+                    }) {
+                        Some((leader, _, 0)) => return Ok(leader),
+                        doubtful => leader_is_reachable.set(probe(doubtful)),
+                    }
                     if in_session {
-                        if let Some(leader) =
-                            self.direct_route(&session.leader_address).filter(|leader| *leader != node)
-                        {
-                            return Ok(leader);
-                        }
                         self.note_session(node, &session).await;
                     }
                     let (outbound, abandon) = (outbound.clone(), abandon.clone());
@@ -190,15 +212,13 @@ impl Link {
 
     /// Only to an address that the edge was given: the one that the leader knows itself by may not reach it from here.
     fn direct_route(&self, leader_address: &str) -> Option<usize> {
-        let now = self.engine.clock.now();
-        self.nodes
-            .iter()
-            .position(|node| node.avoid_until <= now && node.channel.address().to_string() == leader_address)
+        self.nodes.iter().position(|node| node.channel.address().to_string() == leader_address)
     }
 
     async fn note_session(&mut self, node: usize, session: &v1::Session) {
         tracing::info!(address = %self.nodes[node].channel.address(), "leasing from the region");
         self.had_session = true;
+        self.nodes[node].failed_moves = 0;
         self.backoff.reset();
         self.engine.set_utc(session.utc_ns);
         _ = self.to_rule_sync.send(RuleEvent::Session).await;

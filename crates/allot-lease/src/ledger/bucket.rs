@@ -20,6 +20,7 @@ use super::bursts::Bursts;
 use super::holding::Holding;
 use super::portion::Portion;
 use super::shares::{heard_demand, review_silent_shares};
+use super::working::Rounds;
 use crate::bounds::{GRANT_TTL, MAX_HOLDINGS_LOGGED_WHOLE, RENEW_EVERY};
 use crate::budget::Budget;
 use crate::message::Report;
@@ -188,6 +189,9 @@ impl Bucket {
             self.balance.meter.spend(Micro::tokens(held));
             self.balance.window_began = now.at;
         }
+        if !budget.has_windows() {
+            self.charge_expired_grants(&budget, now);
+        }
         let drawn_on = now.at < self.balance.dry_until
             || self.holdings.iter().any(|holding| holding.held > 0 && now.at < holding.grant_expires_at())
             || self.live.opened_at.is_some_and(|at| now.at.since(at) < RENEW_EVERY / 4);
@@ -201,6 +205,20 @@ impl Bucket {
         });
         self.expire_holdings(now.at);
         self.move_excess_to_overhang(now.at);
+    }
+
+    /// As of their expiry, so that the refill since then pays for them.
+    fn charge_expired_grants(&mut self, budget: &Budget, now: Now) {
+        let has_expired = |holding: &&mut Holding| holding.held > 0 && holding.grant_expires_at() <= now.at;
+        let (mut presumed, mut at) = (0, Moment::default());
+        for holding in self.holdings.iter_mut().filter(has_expired) {
+            at = at.max(holding.grant_expires_at());
+            presumed += holding.presume_spent();
+        }
+        if presumed > 0 {
+            self.balance.meter.advance(budget, Now { at, ..now }, Micro::ZERO);
+            self.balance.meter.spend(Micro::tokens(presumed));
+        }
     }
 
     fn expire_holdings(&mut self, now: Moment) {
@@ -295,6 +313,7 @@ impl Bucket {
         report: &Report,
         now: Now,
         sessions: &Sessions,
+        rounds: Rounds,
     ) -> Unsettled {
         let fresh = Holding::new(edge, report.wallet, report.charged, now.at);
         let position = self.position(edge).unwrap_or_else(|position| {
@@ -305,7 +324,8 @@ impl Bucket {
             (self.whole_budget(), self.balance.limit.on_outage, sessions.number(edge));
         let holding = &mut self.holdings[position];
         let was_silent = holding.share > Share::NONE && holding.live.session != session;
-        self.live.held -= holding.held;
+        let held_before = holding.held;
+        self.live.held -= held_before;
         let mut presumed = 0;
         if holding.wallet != report.wallet {
             // The wallet before it will never report.
@@ -315,7 +335,10 @@ impl Bucket {
         let unsettled = Unsettled {
             tokens: report.spent.wrapping_sub(holding.charged),
             from_earlier_window: holding.reported_at < self.balance.window_began,
+            released: held_before.saturating_sub(report.held),
         };
+        let is_committed = holding.live.round <= rounds.committed;
+        let committed_share = if is_committed { holding.share } else { holding.share.min(report.share) };
         let interval = now.at.since(holding.reported_at);
         holding.charged = report.spent;
         // A grant or a share that has expired here has been charged, and is not held again.
@@ -329,6 +352,8 @@ impl Bucket {
             demand: report.demand,
             recalled_at: None,
             unlogged: true,
+            round: rounds.open,
+            committed_share,
         };
         self.live.held += holding.held;
         let heard = heard_demand(self, now.at, sessions);
@@ -458,9 +483,11 @@ impl Bucket {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Unsettled {
     /// Negative if the wallet has been charged for more than it spent.
     pub tokens: i64,
     pub from_earlier_window: bool,
+    /// Granted tokens that the wallet no longer holds.
+    pub released: u64,
 }

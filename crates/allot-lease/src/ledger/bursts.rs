@@ -4,7 +4,7 @@ use crate::bounds::{BURST_GAP, BURSTY_FOR};
 use crate::units::Moment;
 
 /// Demand over this many times the rate is overload, even allowing for how bursts swing its estimate.
-const OVERLOAD: f64 = 1.3;
+const OVERLOAD: f32 = 1.3;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Bursts {
@@ -13,7 +13,8 @@ pub(super) struct Bursts {
     has_refilled: bool,
     dried_at: Moment,
     cycles_until: Moment,
-    is_overloaded: bool,
+    load: f32,
+    exhausted_until: Moment,
 }
 
 impl Bursts {
@@ -40,11 +41,22 @@ impl Bursts {
 
     /// `load` is demand over rate.
     pub fn note_load(&mut self, load: f64) {
-        self.is_overloaded = load > OVERLOAD;
+        self.load = load as f32;
     }
 
     pub const fn is_overloaded(&self) -> bool {
-        self.is_overloaded
+        self.load > OVERLOAD
+    }
+
+    /// A window has refused a request that it had no token for. That counts `until` then, if demand is over the rate.
+    pub fn note_exhausted(&mut self, until: Moment) {
+        if self.load > 1.0 {
+            self.exhausted_until = until;
+        }
+    }
+
+    pub fn is_exhausted(&self, now: Moment) -> bool {
+        now < self.exhausted_until
     }
 
     /// Bursts outrun renewals, so edges need more in hand when one begins.
@@ -54,6 +66,6 @@ impl Bursts {
 
     /// Each burst empties the bucket, and it refills in between. Asking would only delay the refusals.
     pub fn overload(&self, now: Moment) -> bool {
-        self.is_overloaded && now < self.cycles_until
+        self.is_overloaded() && now < self.cycles_until
     }
 }

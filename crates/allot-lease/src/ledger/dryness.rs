@@ -17,9 +17,17 @@ impl Bucket {
     }
 
     /// Pacing refuses some requests while tokens wait at other edges. A token bucket keeps those for later, but a
-    /// window loses them when it ends, so it is paced only when there is demand to spare.
+    /// window loses them when it ends, so it is paced only when there is demand to spare, or that loss is slight.
     pub(super) fn is_paced(&self, now: Moment) -> bool {
-        self.is_dry(now) && (!self.whole_budget().has_windows() || self.live.bursts.is_overloaded())
+        let bursts = &self.live.bursts;
+        self.is_dry(now)
+            && (!self.whole_budget().has_windows() || bursts.is_overloaded() || bursts.is_exhausted(now))
+    }
+
+    /// A sliding window of which a token at each edge is under 1%.
+    fn slides_with_little_loss(&self) -> bool {
+        self.balance.limit.algorithm == Algorithm::SlidingWindow
+            && self.budget().capacity.whole() >= 100 * self.holdings.len() as u64
     }
 
     /// Whether the pool has two thirds of a second's refill, or of the burst if that is less. A slow bucket needs
@@ -40,13 +48,13 @@ impl Bucket {
     }
 
     pub(super) fn mark_dry(&mut self, now: Moment) {
-        let lasts = if self.dries_every_window() {
-            Duration::from_secs(self.balance.limit.period.nominal_seconds())
-        } else {
-            DRY_FOR
-        };
+        let period = Duration::from_secs(self.balance.limit.period.nominal_seconds());
+        let lasts = if self.dries_every_window() { period } else { DRY_FOR };
         if !self.whole_budget().has_windows() {
             self.live.bursts.note_dry(now);
+        } else if self.slides_with_little_loss() && !self.is_paced(now) {
+            // Pacing causes refusals of its own, so those must not prolong it.
+            self.live.bursts.note_exhausted(now + period);
         }
         self.balance.dry_until = now + self.time_until_pool_has(1) + lasts;
     }

@@ -42,6 +42,10 @@ pub(super) struct Live {
     pub demand: f32,
     pub recalled_at: Option<Moment>,
     pub unlogged: bool,
+    /// The round of changes that has the edge's last report.
+    pub round: u64,
+    /// The share that the next leader would keep for the edge, if nothing more were committed.
+    pub committed_share: Share,
 }
 
 fn with_drift(ttl: Duration) -> Duration {

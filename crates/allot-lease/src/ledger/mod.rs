@@ -33,13 +33,14 @@ use self::bucket::Unsettled;
 pub use self::bucket::{Bucket, BucketView, Difference, HoldingView};
 pub use self::clock::LedgerClock;
 use self::holding::{Holding, SessionNumber};
+use self::shares::share_needs_commit;
 use self::sharing::{Sharing, Traffic};
 use self::supply::Supply;
 pub use self::working::{Change, Committed, State};
-use self::working::{Place, WorkingSet};
+use self::working::{Copy, Place, WorkingSet};
 use crate::bounds::{ALLOWANCE_SPAN, ESCROW_PERCENT, RECALL_WITHIN};
 use crate::global::Seat;
-use crate::message::{Ask, Batch, Outcome, Reply, Report};
+use crate::message::{Answer, Ask, Batch, Outcome, Reply, Report};
 use crate::units::{EdgeId, Moment, Now};
 
 /// The key values of the bucket that a rule's keys share once there are too many. No request can spell them.
@@ -118,6 +119,10 @@ struct Recorded {
     asked: u64,
     /// Newly reported spent.
     spent: u64,
+    /// The part of that which no grant covered.
+    spent_ungranted: u64,
+    /// The edge asked before it had its last answer, which may have brought it tokens.
+    may_have_tokens: bool,
     /// The cost of an ask that went unmet here.
     lacked: Option<u64>,
     would_refuse: u64,
@@ -173,24 +178,57 @@ impl Ledger {
         let outcomes = batch.asks.iter().map(|ask| self.meet(ask, &mut recorded, now.at)).collect();
         let mut needs_commit = false;
         let answer = |(report, recorded): (&Report, &Recorded)| {
-            let mut answer =
-                self.working.at(recorded.place).bucket.answer(edge, report, recorded.lacked.is_some(), now);
-            if recorded.holder.is_none() {
-                answer.charged = report.spent.wrapping_add_unsigned(recorded.asked);
-            }
-            answer.would_refuse = recorded.would_refuse;
-            if self.is_seated() {
-                self.observe(recorded.place, Traffic::reported(report, recorded), now.at);
-                self.tell_share(recorded.place, edge, report, &mut answer, now.at);
-            }
-            let given = recorded.asked + answer.hold.saturating_sub(report.held);
-            let outlasts = answer.hold > 0 || answer.share.is_some();
-            needs_commit |= !report.key.space.shadow
-                && !self.working.risk(recorded.place, given.max(recorded.spent), outlasts);
+            let answer = self.answer(edge, report, recorded, !batch.asks.is_empty(), now);
+            needs_commit |= !self.can_go_ahead(edge, report, recorded, &answer);
             answer
         };
         let answers = batch.reports.iter().zip(&recorded).map(answer).collect();
         Handled { reply: Reply { answers, outcomes, utc_ns: now.utc_ns, edges: self.edges() }, needs_commit }
+    }
+
+    /// `is_awaited` says that requests wait for the reply.
+    fn answer(
+        &mut self,
+        edge: EdgeId,
+        report: &Report,
+        recorded: &Recorded,
+        is_awaited: bool,
+        now: Now,
+    ) -> Answer {
+        let at_risk = self.working.at_risk(recorded.place) + recorded.asked + recorded.spent_ungranted;
+        let Copy { key, bucket, .. } = self.working.at(recorded.place);
+        if (recorded.asked > 0 || recorded.lacked.is_some()) && bucket.live.held > 0 {
+            let reserve = bucket.reserve(report, now.at);
+            bucket.recall_early(edge, reserve, now.at, &self.sessions, |holder| {
+                self.recalls.push((holder, key.clone()))
+            });
+        }
+        let mut answer = if report.asks_only {
+            Answer::default()
+        } else {
+            let most = bucket.most_to_grant(report, at_risk, is_awaited, now.at);
+            bucket.answer(edge, report, recorded.lacked.is_some(), most, now)
+        };
+        if recorded.holder.is_none() || report.asks_only {
+            answer.charged = report.spent.wrapping_add_unsigned(recorded.asked);
+        }
+        answer.would_refuse = recorded.would_refuse;
+        if self.is_seated() {
+            self.observe(recorded.place, Traffic::reported(report, recorded), now.at);
+            if !report.asks_only {
+                self.tell_share(recorded.place, edge, report, &mut answer, now.at);
+            }
+        }
+        answer
+    }
+
+    /// Whether the answer can be sent ahead of its commit.
+    fn can_go_ahead(&mut self, edge: EdgeId, report: &Report, recorded: &Recorded, answer: &Answer) -> bool {
+        // An answer renews the credit, so what was spent on credit is at stake too.
+        let tokens = recorded.asked + answer.hold.saturating_sub(report.held) + recorded.spent_ungranted;
+        report.key.space.shadow
+            || (!share_needs_commit(&self.working.at(recorded.place).bucket, edge, report, answer)
+                && self.working.risk(recorded.place, tokens))
     }
 
     /// Brings up to date the bucket that `key` draws on, which is the overflow bucket if its rule has too many.
@@ -221,13 +259,12 @@ impl Ledger {
 
     fn record(&mut self, edge: EdgeId, report: &Report, now: Now, committed: &impl Committed) -> Recorded {
         let place = self.open(&report.key, &report.limit, report.limit_is_stale, now, committed);
-        let copy = self.working.at(place);
+        let (rounds, copy) = (self.working.rounds(), self.working.at(place));
         let (bucket, holder) = (&mut copy.bucket, (&copy.key.values[..] != OVERFLOW_VALUES).then_some(edge));
         let unsettled = match holder {
-            Some(edge) => bucket.record(edge, report, now, &self.sessions),
-            None => {
-                Unsettled { tokens: report.spent.wrapping_sub(report.charged), from_earlier_window: false }
-            }
+            _ if report.asks_only => Unsettled::default(),
+            Some(edge) => bucket.record(edge, report, now, &self.sessions, rounds),
+            None => Unsettled { tokens: report.spent.wrapping_sub(report.charged), ..Unsettled::default() },
         };
         let (mut would_refuse, was_empty) = (0, bucket.level().whole() == 0);
         if report.key.space.shadow && unsettled.tokens > 0 {
@@ -238,7 +275,7 @@ impl Ledger {
         } else {
             bucket.settle(unsettled, now.at);
         }
-        if was_empty && bucket.level().whole() > 0 && now.at < bucket.balance.dry_until {
+        if was_empty && bucket.level().whole() > 0 {
             // Other edges are refusing on the strength of a balance that no longer holds.
             bucket.balance.dry_until = Moment::default();
             let told = bucket
@@ -247,11 +284,14 @@ impl Ledger {
                 .filter(|other| other.heard_dry && other.held == 0 && other.edge != edge);
             self.recalls.extend(told.map(|other| (other.edge, copy.key.clone())));
         }
+        let spent = unsettled.tokens.max(0) as u64;
         Recorded {
             place,
             holder,
             asked: 0,
-            spent: unsettled.tokens.max(0) as u64,
+            spent,
+            spent_ungranted: spent.saturating_sub(unsettled.released),
+            may_have_tokens: report.asks_only && bucket.held_by(holder) > 0,
             lacked: None,
             would_refuse,
         }
@@ -264,7 +304,7 @@ impl Ledger {
             let Recorded { place, holder, .. } = recorded[need.report];
             let bucket = &mut self.working.at(place).bucket;
             bucket.note_ask(holder, now);
-            let supply = bucket.supply(holder, need.tokens, now, &self.sessions);
+            let supply = bucket.supply_at_once(holder, need.tokens, now, &self.sessions);
             worst = worst.max((supply, need.report));
             supplies.push(supply);
         }
@@ -278,7 +318,8 @@ impl Ledger {
                 (Supply::AfterRecall, Supply::AfterRecall) => {
                     self.recall(recorded.place, recorded.holder, now)
                 }
-                (_, Supply::Lacking(_)) => {
+                // An edge looks in its wallet again before it refuses, and reports it if it does.
+                (_, Supply::Lacking(_)) if !recorded.may_have_tokens => {
                     self.working.at(recorded.place).bucket.mark_dry(now);
                     recorded.lacked = Some(need.tokens);
                 }

@@ -5,8 +5,9 @@ use allot_rules::OnOutage;
 use super::Sessions;
 use super::bucket::Bucket;
 use super::holding::Holding;
-use crate::bounds::SHARE_IDLE_AFTER;
-use crate::units::{Moment, Share};
+use crate::bounds::{CLOSED_SHARE_FRESH_FOR, SHARE_IDLE_AFTER};
+use crate::message::{Answer, Report};
+use crate::units::{EdgeId, Moment, Share};
 
 /// A rise in demand smaller than this part of the whole may be noise in the estimates.
 const NOISE: f64 = 0.1;
@@ -35,6 +36,25 @@ pub(super) fn share_for(bucket: &Bucket, position: usize, refusing: bool, now: M
     let fair = Share::from_fraction(f64::from(bucket.holdings[position].steady_demand) / demand);
     let share = fair.min(taken.rest());
     (refusing || on_outage == OnOutage::Closed || share + share >= fair).then_some(share)
+}
+
+/// Keeps `share` for the edge, and returns what it is told. It hears of a larger share of a `closed` rule only once
+/// that is committed, which is by its next report, so no answer waits for it.
+pub(super) fn assign_share(holding: &mut Holding, share: Share, on_outage: OnOutage) -> Share {
+    holding.share = holding.share.max(share);
+    match on_outage {
+        OnOutage::Open => share,
+        OnOutage::Closed => share.min(holding.live.committed_share),
+    }
+}
+
+/// Whether the answer lets the edge enforce more of a `closed` rule, or for longer, than the next leader would expect.
+pub(super) fn share_needs_commit(bucket: &Bucket, edge: EdgeId, report: &Report, answer: &Answer) -> bool {
+    let is_stale = |position: usize| bucket.holdings[position].live.interval > CLOSED_SHARE_FRESH_FOR;
+    bucket.balance.limit.on_outage == OnOutage::Closed
+        && answer.share.is_some_and(|share| share > Share::NONE)
+        && (bucket.position(edge).is_ok_and(is_stale)
+            || answer.region_share.unwrap_or(Share::WHOLE) > report.region_share)
 }
 
 /// The demand that the edges in contact make on the bucket, in tokens a second.

@@ -23,8 +23,13 @@ impl Bucket {
         if self.live.half_full_at.is_none_or(|at| now.since(at) > DEBT_WITHIN) {
             return self.pool().whole();
         }
-        let own = edge.and_then(|edge| self.position(edge).ok()).map_or(0, |at| self.holdings[at].held);
+        let own = self.held_by(edge);
         (self.pool() + self.budget().debt().min(Micro::tokens(self.live.held - own))).whole()
+    }
+
+    /// None for a global limit, where each region's would add to the others'.
+    pub(super) fn overdraft(&self) -> Micro {
+        if self.balance.portion.is_none() { self.budget().overdraft() } else { Micro::ZERO }
     }
 
     /// On a dry bucket a recall would only delay the refusal. But the rare token of a slow one is worth looking for.
@@ -69,7 +74,58 @@ impl Bucket {
         }
     }
 
-    /// Names the edges to ask for their tokens, each once.
+    /// The same, but a request is spared the second round trip of a recall where that can be done.
+    pub(super) fn supply_at_once(
+        &self,
+        asker: Option<EdgeId>,
+        tokens: u64,
+        now: Moment,
+        sessions: &Sessions,
+    ) -> Supply {
+        match self.supply(asker, tokens, now, sessions) {
+            Supply::AfterRecall if self.grants_are_spent_at_once(now) => {
+                Supply::Lacking(self.time_until_pool_has(tokens))
+            }
+            Supply::AfterRecall if self.pool() + self.overdraft() >= Micro::tokens(tokens) => Supply::InPool,
+            supply => supply,
+        }
+    }
+
+    /// Names enough edges to bring the pool back to `reserve` before the next ask comes: first those whose tokens
+    /// would last longest.
+    pub(super) fn recall_early(
+        &mut self,
+        asker: EdgeId,
+        reserve: u64,
+        now: Moment,
+        sessions: &Sessions,
+        mut ask: impl FnMut(EdgeId),
+    ) {
+        if self.within_reach(Some(asker), now) >= reserve {
+            return;
+        }
+        let (dry, mut expected) = (self.grants_are_spent_at_once(now), self.pool());
+        let may_recall = |holding: &&mut Holding| Self::may_recall(holding, Some(asker), dry, now, sessions);
+        let mut holders: Vec<_> = self.holdings.iter_mut().filter(may_recall).collect();
+        let lasts = |holding: &Holding| match holding.live.recalled_at {
+            Some(_) => f32::INFINITY,
+            None => holding.held as f32 / holding.live.demand.max(0.01),
+        };
+        holders.sort_by(|a, b| lasts(b).total_cmp(&lasts(a)));
+        for holding in holders {
+            if expected >= Micro::tokens(reserve) {
+                break;
+            }
+            // An edge reports when it has spent half.
+            expected += Micro::tokens(holding.held.div_ceil(2));
+            if holding.live.recalled_at.is_none() {
+                holding.live.recalled_at = Some(now);
+                ask(holding.edge);
+            }
+        }
+    }
+
+    /// Names all the edges that hold tokens, each once.
     pub(super) fn recall(
         &mut self,
         asker: Option<EdgeId>,
@@ -78,17 +134,17 @@ impl Bucket {
         mut ask: impl FnMut(EdgeId),
     ) {
         let dry = self.grants_are_spent_at_once(now);
-        // The last tokens of a window would only be recalled again, so they stay in the pool.
-        let is_nearly_spent = self.level().whole() < 4 * self.holdings.len() as u64;
-        let window_left = self.balance.meter.until_window_ends(&self.budget()).filter(|_| is_nearly_spent);
-        let pause = window_left.map_or(RECALL_PAUSE, |left| left.min(DRY_RECALL_AFTER));
+        self.live.grants_resume_at = now + RECALL_PAUSE;
         for holding in &mut self.holdings {
             if holding.live.recalled_at.is_none() && Self::may_recall(holding, asker, dry, now, sessions) {
                 holding.live.recalled_at = Some(now);
-                self.live.grants_resume_at = now + pause;
                 ask(holding.edge);
             }
         }
+    }
+
+    pub(super) fn held_by(&self, edge: Option<EdgeId>) -> u64 {
+        edge.and_then(|edge| self.position(edge).ok()).map_or(0, |position| self.holdings[position].held)
     }
 
     /// Watches for bursts that outrun renewals.

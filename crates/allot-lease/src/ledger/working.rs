@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use allot_rules::{BucketKey, KeySpace, Limit, OnOutage};
+use allot_rules::{BucketKey, KeySpace, Limit};
 use foldhash::fast::SeedableRandomState;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
@@ -33,6 +33,13 @@ pub struct Change<'a> {
 pub enum State<'a> {
     Whole(&'a Bucket),
     Difference(Difference),
+}
+
+/// The round of changes that is open, and the last that is committed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rounds {
+    pub open: u64,
+    pub committed: u64,
 }
 
 /// A place in the working set. It lasts until the next eviction.
@@ -150,18 +157,27 @@ impl WorkingSet {
         &mut self.copies[place]
     }
 
-    /// Whether an answer that moves `tokens` can be sent ahead of its commit, which then counts against later ones.
-    /// `outlasts` says that it renews a grant or a share, which the next leader would think to expire sooner.
-    pub fn risk(&mut self, place: Place, tokens: u64, outlasts: bool) -> bool {
-        let Copy { bucket, at_risk, .. } = &mut self.copies[place];
-        let is_open = bucket.balance.limit.on_outage == OnOutage::Open;
-        let affordable = if is_open { bucket.whole_budget().uncommitted() } else { 0 };
+    pub const fn rounds(&self) -> Rounds {
+        Rounds { open: self.round, committed: self.committed_round }
+    }
+
+    /// How many of a bucket's tokens have been handed out ahead of the commit.
+    pub fn at_risk(&mut self, place: Place) -> u64 {
+        let at_risk = &mut self.copies[place].at_risk;
         at_risk.retain(|(round, _)| *round > self.committed_round);
-        let total = at_risk.iter().map(|(_, tokens)| tokens).sum::<u64>() + tokens;
-        if total > affordable || (outlasts && !is_open) {
+        at_risk.iter().map(|(_, tokens)| tokens).sum()
+    }
+
+    /// Whether an answer that moves `tokens` can be sent ahead of its commit, which then counts against later ones.
+    pub fn risk(&mut self, place: Place, tokens: u64) -> bool {
+        let total = self.at_risk(place).saturating_add(tokens);
+        let Copy { bucket, at_risk, stored_until, .. } = &mut self.copies[place];
+        let room = bucket.whole_budget().uncommitted();
+        if total > room {
             return false;
         }
-        self.is_urgent |= 2 * total > affordable;
+        // Early, to leave room for what comes during the commit. Most cold keys are not seen again that soon.
+        self.is_urgent |= tokens > 0 && total > room / if stored_until.is_some() { 8 } else { 2 };
         match at_risk.last_mut() {
             Some((round, sum)) if *round == self.round => *sum += tokens,
             _ => at_risk.push((self.round, tokens)),

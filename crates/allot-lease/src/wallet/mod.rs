@@ -137,6 +137,8 @@ pub struct Wallet {
     renew_from: Moment,
     report_within_ms: u16,
     awaits_answer: bool,
+    /// Unanswered reports that only ask.
+    asks_in_flight: u8,
     answer_is_void: bool,
     must_report: bool,
     is_recalled: bool,
@@ -188,6 +190,7 @@ impl Wallet {
             report_within_ms: if is_shadow { SHADOW_REPORT_WITHIN } else { BUSY_REPORT_WITHIN }.as_millis()
                 as u16,
             awaits_answer: false,
+            asks_in_flight: 0,
             answer_is_void: false,
             must_report: false,
             is_recalled: false,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use allot_rules::OnOutage;
 
 use super::{Denial, Wallet};
-use crate::bounds::{CLOSED_SHARE_TTL, RENEW_EVERY, SILENCE};
+use crate::bounds::{CLOSED_SHARE_TTL, GRANT_TTL, RENEW_EVERY, SILENCE};
 use crate::budget::Budget;
 use crate::meter::Meter;
 use crate::units::{Micro, Moment, Now, Share};
@@ -17,6 +17,8 @@ pub(super) struct Outage {
     meter: Meter,
     /// Tokens taken from it that the wallet has not yet counted as spent.
     pub taken: i64,
+    /// Granted tokens that were spent before it and not yet charged. The balance that it began from counts them.
+    granted: i64,
 }
 
 impl Outage {
@@ -45,11 +47,13 @@ impl Wallet {
         last_sent: Moment,
     ) -> Result<&mut Outage, Denial> {
         let (whole, is_closed) = (self.budget(), self.limit.on_outage == OnOutage::Closed);
-        if is_closed && (self.share.is_none() || now.at >= self.answered_at + CLOSED_SHARE_TTL) {
+        let has_share = self.share.is_some_and(|share| share > Share::NONE);
+        if is_closed && (!has_share || now.at >= self.answered_at + CLOSED_SHARE_TTL) {
             // An empty bucket is the better reason: it would have refused anyway, and for longer.
             return Err(self.heard_wait(tokens, now).map_or(Denial::Outage, Denial::Limit));
         }
         let (share, mut heard) = (self.share.unwrap_or(Share::WHOLE), self.heard);
+        let granted = if is_closed { 0 } else { self.spent.wrapping_sub(self.charged).max(0) };
         let outage = self.outage.get_or_insert_with(|| {
             let meter = if is_closed {
                 // Empty until the leader, if there is one, has missed this edge and set its share aside.
@@ -63,7 +67,7 @@ impl Wallet {
             } else {
                 heard.split_off(share, Share::WHOLE)
             };
-            Box::new(Outage { share, meter, taken: 0 })
+            Box::new(Outage { share, meter, taken: 0, granted })
         });
         let budget = outage.advance(whole, now);
         match outage.meter.time_until(&budget, Micro::tokens(tokens)) {
@@ -90,7 +94,11 @@ impl Wallet {
             let budget = outage.advance(whole, now);
             let unpaid =
                 (budget.capacity - outage.meter.level(&budget) + Micro::tokens(1) - Micro(1)).whole();
-            self.spent = self.spent.wrapping_add(std::mem::take(&mut outage.taken).min(unpaid as i64));
+            // Until the grant expires, the ledger will charge its tokens today too.
+            let granted = std::mem::take(&mut outage.granted);
+            let charged_today = if now.at < self.answered_at + GRANT_TTL { granted } else { 0 };
+            let owed = (unpaid as i64 - charged_today).max(0);
+            self.spent = self.spent.wrapping_add(std::mem::take(&mut outage.taken).min(owed));
         }
         if self.limit.on_outage == OnOutage::Closed {
             // The ledger is about to take the share back into its pool.

@@ -19,6 +19,7 @@ pub struct Sent {
     held: u64,
     /// Shadow hits reported, as requests and tokens.
     hits: (u64, u64),
+    asks_only: bool,
 }
 
 pub(super) fn on_grid(moment: Moment) -> Moment {
@@ -27,7 +28,13 @@ pub(super) fn on_grid(moment: Moment) -> Moment {
 
 impl Wallet {
     pub const fn awaits_answer(&self) -> bool {
-        self.awaits_answer
+        self.awaits_answer || self.asks_in_flight > 0
+    }
+
+    /// Whether a report for a waiting request can be sent now. Behind an unanswered one it only asks, which saves the
+    /// request a round trip. Behind those it cannot, or a stream of them would keep the wallet from settling.
+    pub const fn can_ask(&self) -> bool {
+        if self.awaits_answer { self.asks_in_flight < u8::MAX } else { self.asks_in_flight == 0 }
     }
 
     fn is_unsettled(&self) -> bool {
@@ -115,6 +122,9 @@ impl Wallet {
 
     /// `rules` is the edge's count of rule changes. `asked` is the requests and tokens that wait on this report.
     pub fn report(&mut self, key: BucketKey, rules: u32, asked: (u64, u64), now: Now) -> (Report, Sent) {
+        if self.awaits_answer {
+            return self.report_asks_only(key, rules, now);
+        }
         self.expire(now.at);
         self.settle_outage(now);
         self.demand.update(now.at);
@@ -152,6 +162,7 @@ impl Wallet {
             wants_share,
             region_share: self.region_share,
             refusing: std::mem::take(&mut self.refusing),
+            asks_only: false,
         };
         let hits = (
             std::mem::take(&mut self.unjudged_requests).into(),
@@ -160,10 +171,38 @@ impl Wallet {
         (self.awaits_answer, self.must_report, self.is_low, self.is_recalled) = (true, false, false, false);
         (self.reported_at, self.answer_is_void, self.counts_hits) = (now.at, false, false);
         self.reported_credit = self.credit_used;
-        (report, Sent { at: now.at, held: self.tokens, hits })
+        (report, Sent { at: now.at, held: self.tokens, hits, asks_only: false })
+    }
+
+    fn report_asks_only(&mut self, key: BucketKey, rules: u32, now: Now) -> (Report, Sent) {
+        self.asks_in_flight += 1;
+        let report = Report {
+            key,
+            limit: self.limit,
+            limit_is_stale: rules != self.rules,
+            wallet: self.serial,
+            spent: 0,
+            charged: 0,
+            held: 0,
+            want: 0,
+            usual_cost: self.demand.usual_cost(),
+            demand: 0.0,
+            steady_demand: 0.0,
+            share: Share::NONE,
+            wants_share: false,
+            region_share: self.region_share,
+            refusing: false,
+            asks_only: true,
+        };
+        (report, Sent { at: now.at, held: 0, hits: (0, 0), asks_only: true })
     }
 
     pub fn handle_answer(&mut self, answer: &Answer, sent: Sent, now: Now) {
+        if sent.asks_only {
+            self.asks_in_flight = self.asks_in_flight.saturating_sub(1);
+            self.charged = self.charged.wrapping_add(answer.charged);
+            return;
+        }
         self.expire(now.at);
         self.settle_outage(now);
         self.outage = None;
@@ -191,7 +230,7 @@ impl Wallet {
         }
         self.tokens = (self.tokens + answer.hold).saturating_sub(sent.held);
         self.tokens_expire_at = sent.at + answer.ttl;
-        self.reserve = self.tokens.div_ceil(2);
+        self.reserve = self.tokens.min(self.tokens / 2 + 1);
         self.has_credit = answer.credit;
         if self.tokens > 0 || !self.has_credit {
             self.float.end();
@@ -199,19 +238,22 @@ impl Wallet {
         self.heard = Meter::with_spending(answer.used, answer.previous, &self.budget(), now);
         self.renew_from = now.at + answer.renew_after;
         let is_active = now.at.since(self.demand.last_seen) < self.idle_limit(!answer.dries_again);
-        let is_paced = answer.paces && !self.is_shadow && is_active && self.is_worth_pacing();
+        let collects = !self.is_shadow && is_active && self.is_worth_pacing();
+        let is_paced = answer.paces && collects;
         self.dry = answer.dry.then_some(Dry {
-            trusted_until: now.at + answer.renew_after.min(TRUST_DRY_FOR),
+            trusted_until: sent.at + answer.renew_after.min(TRUST_DRY_FOR),
             dries_again: is_paced && answer.dries_again,
             paced_until: if is_paced { self.renew_from + PACE_GRACE } else { Moment::default() },
         });
         let spent_meanwhile = self.tokens < answer.hold.div_ceil(2);
-        self.is_low = spent_meanwhile || (is_paced && self.tokens == 0);
+        let more_is_due = collects && !answer.renew_after.is_zero() && answer.renew_after <= RENEW_EVERY;
+        self.is_low = spent_meanwhile || (self.tokens == 0 && (is_paced || more_is_due));
     }
 
     /// The report will never be answered. The ledger may have taken it in or not, and the next one is right either way.
     pub fn handle_lost_answer(&mut self) {
         (self.awaits_answer, self.must_report, self.ledger_holds) = (false, true, true);
+        self.asks_in_flight = 0;
     }
 
     /// Gives up the tokens, and whatever was heard of the bucket being dry.
@@ -224,7 +266,7 @@ impl Wallet {
     pub fn leave(&mut self) {
         self.report_if_known();
         self.is_leaving = true;
-        self.must_report |= self.awaits_answer;
+        self.must_report |= self.awaits_answer();
     }
 
     /// Shadow hits that no leader is there to judge are dropped: judged later, they would look like one burst.

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use allot_lease::message::{Ask, Batch, Need, Outcome};
 use allot_lease::{
-    Bucket, BucketView, Committed, Contact, Denial, EdgeId, Ledger, Moment, Now, Price, State, Wallet,
+    Bucket, BucketView, Committed, Contact, Denial, EdgeId, Handled, Ledger, Moment, Now, Price, Sent, State,
+    Wallet,
 };
 use allot_rules::{Algorithm, BucketKey, KeySpace, Limit, OnOutage, Period, RuleId, Scope};
 
@@ -110,13 +111,18 @@ impl Fleet {
         self.cut_off[edge].map_or(answering, |last_sent| Contact::Lost { last_sent })
     }
 
-    /// Reports a wallet, with an ask for `asked` tokens unless that is zero.
-    pub fn exchange(&mut self, edge: usize, asked: u64, answer_arrives: bool) -> Option<Outcome> {
+    /// Reports a wallet, with an ask for `asked` tokens unless that is zero. Nothing is committed or answered.
+    pub fn send(&mut self, edge: usize, asked: u64) -> (Handled, Sent) {
         let (report, sent) = self.wallets[edge].report(key("a"), self.rules, (asked.min(1), asked), self.now);
         let ask =
             (asked > 0).then(|| Ask { needs: [Need { report: 0, tokens: asked, peek: false }][..].into() });
         let batch = Batch { reports: vec![report], asks: ask.into_iter().collect() };
-        let reply = self.ledger.handle_batch(EdgeId(edge as u64), &batch, self.now, &self.store).reply;
+        (self.ledger.handle_batch(EdgeId(edge as u64), &batch, self.now, &self.store), sent)
+    }
+
+    /// The same, through to the answer and any recalls.
+    pub fn exchange(&mut self, edge: usize, asked: u64, answer_arrives: bool) -> Option<Outcome> {
+        let (Handled { reply, .. }, sent) = self.send(edge, asked);
         self.store.commit(&mut self.ledger, self.now);
         if answer_arrives {
             self.wallets[edge].handle_answer(&reply.answers[0], sent, self.now);

@@ -2,6 +2,7 @@
 
 mod fleet;
 mod regions;
+mod waiting;
 
 use std::time::Duration;
 
@@ -148,6 +149,21 @@ fn what_an_outage_spent_is_not_charged_to_the_refill_after_it() {
     fleet.heal(0);
     fleet.pass(10);
     assert_eq!(fleet.requests(0, 99), 99);
+}
+
+#[test]
+fn a_grant_that_an_outage_spent_is_charged_once() {
+    // Before the grant expires, and after.
+    for seconds in [1, 5] {
+        let mut fleet = Fleet::new(limit(100, 1), 1);
+        fleet.offer(&[50], 3);
+        fleet.offer(&[150], 1);
+        fleet.cut_off(0);
+        fleet.offer(&[100], seconds);
+        fleet.heal(0);
+        fleet.pass(1);
+        assert_within(fleet.view().level.whole(), 50, 6);
+    }
 }
 
 #[test]
