@@ -6,4 +6,4 @@ rules:
 traffic:
   - {service: api, dimensions: {user: "u{1..50}"}, rate: 50/s}
 timeline:
-  - {at: 2s, for: 40s, slow_disk: {hosts: leader, by: 10m}}
+  - {at: 2s, for: 30500ms, slow_disk: {hosts: leader, by: 10m}}
