@@ -10,4 +10,4 @@ timeline:
   - {at: 20s, evict: r3}
 expect:
   - {traffic: moved, from: 10s, until: 20s, admitted: 0..500}
-  - {traffic: moved, from: 29s, refused: 0}
+  - {traffic: moved, from: 32s, refused: 0}

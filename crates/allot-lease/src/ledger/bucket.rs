@@ -190,7 +190,7 @@ impl Bucket {
             self.balance.window_began = now.at;
         }
         if !budget.has_windows() {
-            self.charge_expired_grants(&budget, now);
+            self.charge_expired_grants(whole, now);
         }
         let drawn_on = now.at < self.balance.dry_until
             || self.holdings.iter().any(|holding| holding.held > 0 && now.at < holding.grant_expires_at())
@@ -208,17 +208,25 @@ impl Bucket {
     }
 
     /// As of their expiry, so that the refill since then pays for them.
-    fn charge_expired_grants(&mut self, budget: &Budget, now: Now) {
+    fn charge_expired_grants(&mut self, whole: Budget, now: Now) {
         let has_expired = |holding: &&mut Holding| holding.held > 0 && holding.grant_expires_at() <= now.at;
         let (mut presumed, mut at) = (0, Moment::default());
         for holding in self.holdings.iter_mut().filter(has_expired) {
             at = at.max(holding.grant_expires_at());
             presumed += holding.presume_spent();
         }
-        if presumed > 0 {
-            self.balance.meter.advance(budget, Now { at, ..now }, Micro::ZERO);
-            self.balance.meter.spend(Micro::tokens(presumed));
+        if presumed == 0 {
+            return;
         }
+        // An edge's own bucket of an `open` rule counts what it held, so that edge's part of the refill pays.
+        let (meter, share) = match &mut self.balance.aside {
+            Some(aside) if self.balance.limit.on_outage == OnOutage::Open => (&mut aside.meter, aside.share),
+            aside => {
+                (&mut self.balance.meter, aside.as_ref().map_or(Share::WHOLE, |aside| aside.share.rest()))
+            }
+        };
+        meter.advance(&whole.part(share), Now { at, ..now }, Micro::ZERO);
+        meter.spend(Micro::tokens(presumed));
     }
 
     fn expire_holdings(&mut self, now: Moment) {

@@ -158,11 +158,14 @@ fn a_grant_that_an_outage_spent_is_charged_once() {
         let mut fleet = Fleet::new(limit(100, 1), 1);
         fleet.offer(&[50], 3);
         fleet.offer(&[150], 1);
+        fleet.exchange(0, 0, true);
+        let before = fleet.view();
+        assert!(before.held > 10);
         fleet.cut_off(0);
         fleet.offer(&[100], seconds);
         fleet.heal(0);
         fleet.pass(1);
-        assert_within(fleet.view().level.whole(), 50, 6);
+        assert_within(fleet.view().level.whole(), before.level.whole(), 6);
     }
 }
 

@@ -63,7 +63,8 @@ fn tokens_held_elsewhere_come_back_before_an_ask_needs_them() {
     for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow] {
         let mut fleet = Fleet::new(Limit { algorithm, ..limit(200, 60) }, 2);
         assert_eq!(fleet.requests(0, 150), 150);
-        fleet.pass(150);
+        // Past the time for debt. A window has none, and its edges return idle tokens sooner.
+        fleet.pass(if algorithm == Algorithm::TokenBucket { 150 } else { 0 });
         assert!(fleet.view().held > 1);
         for _ in 0..50 {
             assert_eq!(fleet.exchange(1, 1, true), Some(Outcome::Granted), "{algorithm:?}");
