@@ -205,21 +205,32 @@ mod tests {
     }
 
     fn set_limits(engine: &Engine, [a, b]: [&str; 2]) {
-        let rules =
-            format!("rules: [{{name: a, service: s, limit: {a}}}, {{name: b, service: s, limit: {b}}}]");
+        set_rules(
+            engine,
+            &format!("rules: [{{name: a, service: s, limit: {a}}}, {{name: b, service: s, limit: {b}}}]"),
+        );
+    }
+
+    fn set_rules(engine: &Engine, rules: &str) {
         let definitions = allot_rules::file::parse("rules.yaml", rules.as_bytes()).unwrap().definitions;
         engine.set_rules(Matcher::new(&RuleBook::from(definitions), "r1", 0), None);
     }
 
+    /// For the tenant `t`, if the rule has a bucket for each.
+    fn key_of(engine: &Engine, rule: &str) -> allot_rules::BucketKey {
+        let bucket = |key| engine.rules().matcher.bucket(rule, false, key);
+        bucket(&[]).or_else(|_| bucket(&[("tenant", "t")])).unwrap().key
+    }
+
     fn with_wallet<R>(engine: &Engine, rule: &str, act: impl FnOnce(&mut Wallet) -> R) -> R {
-        let (key, table) = (engine.rules().matcher.bucket(rule, false, &[]).unwrap().key, engine.pin());
+        let (key, table) = (key_of(engine, rule), engine.pin());
         let slot = table.get(&KeyRef::from(&key)).unwrap();
         engine.update(slot, engine.now(), |state| act(&mut state.wallet))
     }
 
     /// The region grants `hold` tokens, or with none says that the bucket is empty.
     fn answer(engine: &Engine, rule: &str, hold: u64) {
-        let (key, now) = (engine.rules().matcher.bucket(rule, false, &[]).unwrap().key, engine.now());
+        let (key, now) = (key_of(engine, rule), engine.now());
         with_wallet(engine, rule, |wallet| {
             let (_, sent) = wallet.report(key, engine.rule_changes(), (0, 0), now);
             let used = Micro::tokens(if hold == 0 { wallet.limit().burst } else { hold });
@@ -256,6 +267,43 @@ mod tests {
         let [paid, refused] = ["a", "b"].map(|rule| with_wallet(&engine, rule, Wallet::take_tally));
         assert_eq!((paid.admitted, paid.tokens, paid.throttled), (0, 0, 0));
         assert_eq!((refused.admitted, refused.throttled), (0, 21));
+    }
+
+    #[test]
+    fn a_purse_moves_with_its_tokens_when_the_till_grows() {
+        let engine = Engine::new(&Config::new([]));
+        set_rules(
+            &engine,
+            "rules: [{name: a, service: s, limit: 1000/hour}, {name: b, service: t, per: [k], limit: 1/s}]",
+        );
+        engine.set_answering(Some(1));
+        _ = engine.begin(&[REQUEST.peek()], Purpose::Decide, true);
+        answer(&engine, "a", 100);
+        let homes = || engine.rules().till.homes();
+        assert!((0..10).all(|_| engine.decide_at_once(&REQUEST).is_some()));
+        for key in (0..homes()).map(|key| key.to_string()) {
+            _ = engine.begin(&[Request::new("t").dimensions(&[("k", &key)])], Purpose::Decide, false);
+        }
+        assert!(homes() > crate::bounds::LEAST_TILL_HOMES);
+        assert_eq!(engine.decide_at_once(&REQUEST), None);
+        assert_eq!(with_wallet(&engine, "a", Wallet::take_tally).admitted, 10);
+        // The other half of the grant is the wallet's reserve.
+        assert_eq!(std::iter::from_fn(|| engine.decide_at_once(&REQUEST)).count(), 40);
+    }
+
+    #[test]
+    fn a_purse_does_not_answer_for_another_claimed_template() {
+        let engine = Engine::new(&Config::new([]));
+        let rules = "{rules: [{name: a, service: s, per: [tenant], limit: 1000/hour}], \
+                     templates: [{name: none, limits: {a: 0/s}}]}";
+        set_rules(&engine, rules);
+        engine.set_answering(Some(1));
+        let dimensions = [("tenant", "t"), ("template", "none")];
+        let (plain, claiming) = (REQUEST.dimensions(&dimensions[..1]), REQUEST.dimensions(&dimensions));
+        _ = engine.begin(&[plain.peek()], Purpose::Decide, true);
+        answer(&engine, "a", 100);
+        assert_eq!(engine.decide_at_once(&plain), Some(Decision::default()));
+        assert_eq!(engine.decide_at_once(&claiming), None);
     }
 
     #[test]

@@ -15,7 +15,7 @@ const RULES: &str = "rules: [{name: once, service: search, limit: 1/hour, on_out
 const ROLES: [&str; 6] = ["peer", "edge", "viewer", "owner", "on-call", "admin"];
 
 /// Nodes with TLS and tokens. Each role but owner has a certificate, and each but peer a token.
-fn secured(nodes: usize) -> Deployment {
+pub fn secured(nodes: usize) -> Deployment {
     let mut region = Deployment::empty();
     region.allot("cert ca").ok();
     region.allot("cert issue peer --role peer --host 127.0.0.1,localhost").ok();

@@ -59,6 +59,16 @@ fn a_mistake_in_the_settings_is_named_and_fails_validation() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn it_leases_from_a_region_that_wants_a_certificate() {
+    let (region, service) = (crate::security::secured(1), Service::start().await);
+    let mut setup = Setup::filter(&region, &service);
+    let [ca, cert, key] = ["ca.pem", "edge.pem", "edge.key"].map(|name| region.path("certs").join(name));
+    setup.settings()["edge"]["tls"] = json!({"ca": ca, "cert": cert, "key": key});
+    setup.settings()["service"] = "search".into();
+    assert_eq!(setup.start().client.repeat(2, "GET /", &[]).await, [200, 429]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_forged_forwarded_for_changes_nothing() {
     let (_deployment, _service, envoy) = start(|_| {}).await;
     for (forged, status) in [("192.0.2.1", 200), ("192.0.2.2", 429)] {
