@@ -227,7 +227,7 @@ impl Ledger {
         // An answer renews the credit, so what was spent on credit is at stake too.
         let tokens = recorded.asked + answer.hold.saturating_sub(report.held) + recorded.spent_ungranted;
         report.key.space.shadow
-            || (!share_needs_commit(&self.working.at(recorded.place).bucket, edge, report, answer)
+            || (!share_needs_commit(&self.working.at(recorded.place).bucket, edge, answer)
                 && self.working.risk(recorded.place, tokens))
     }
 

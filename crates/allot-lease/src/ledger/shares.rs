@@ -6,7 +6,7 @@ use super::Sessions;
 use super::bucket::Bucket;
 use super::holding::Holding;
 use crate::bounds::{CLOSED_SHARE_FRESH_FOR, SHARE_IDLE_AFTER};
-use crate::message::{Answer, Report};
+use crate::message::Answer;
 use crate::units::{EdgeId, Moment, Share};
 
 /// A rise in demand smaller than this part of the whole may be noise in the estimates.
@@ -48,13 +48,15 @@ pub(super) fn assign_share(holding: &mut Holding, share: Share, on_outage: OnOut
     }
 }
 
-/// Whether the answer lets the edge enforce more of a `closed` rule, or for longer, than the next leader would expect.
-pub(super) fn share_needs_commit(bucket: &Bucket, edge: EdgeId, report: &Report, answer: &Answer) -> bool {
+/// Whether the answer lets the edge enforce a `closed` rule for longer than the next leader would expect.
+///
+/// A larger share of the region's needs no commit. Its giver has committed the cut and would send the parcel again,
+/// and the next leader gives nothing away until the edge has reported.
+pub(super) fn share_needs_commit(bucket: &Bucket, edge: EdgeId, answer: &Answer) -> bool {
     let is_stale = |position: usize| bucket.holdings[position].live.interval > CLOSED_SHARE_FRESH_FOR;
     bucket.balance.limit.on_outage == OnOutage::Closed
         && answer.share.is_some_and(|share| share > Share::NONE)
-        && (bucket.position(edge).is_ok_and(is_stale)
-            || answer.region_share.unwrap_or(Share::WHOLE) > report.region_share)
+        && bucket.position(edge).is_ok_and(is_stale)
 }
 
 /// The demand that the edges in contact make on the bucket, in tokens a second.
