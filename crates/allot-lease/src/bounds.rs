@@ -20,6 +20,8 @@ pub const BURSTY_ESCROW_PERCENT: u64 = 8;
 pub const BURSTY_FOR: Duration = millis(30_000);
 /// How far apart two bursts are. Running out twice sooner is one crowd arriving.
 pub const BURST_GAP: std::ops::Range<Duration> = millis(300)..millis(2500);
+/// How long estimates of demand take to follow traffic that has moved to other edges.
+pub const DEMAND_SETTLES_IN: Duration = millis(3000);
 /// The part of the allowance that edges may admit between them before they have asked.
 pub const CREDIT_PERCENT: u64 = 1;
 /// A float is this fraction of an edge's credit. Ten seconds see two at most, so floats add 0.125% of the allowance.

@@ -37,7 +37,9 @@ impl Budget {
 
     #[must_use]
     pub fn part(self, share: Share) -> Self {
-        Self { count: share.of(self.count), capacity: share.of(self.capacity), ..self }
+        let [count, capacity, least_room] =
+            [self.count, self.capacity, self.least_room].map(|it| share.of(it));
+        Self { count, capacity, least_room, ..self }
     }
 
     /// A region's part of a global limit.

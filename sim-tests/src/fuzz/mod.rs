@@ -47,21 +47,23 @@ impl Dice {
 }
 
 /// The targets that are out of reach for a limit. Each miss is shown with its figure, and fails past its ceiling.
-fn known_misses(limit: &str, rate: f64) -> String {
-    let waited = if limit.ends_with("/hour") {
-        Some("100%, because: edges hold none of a small quota so that a kill loses none")
+fn known_misses(limit: &str, rate: f64, has_tight_cap: bool) -> String {
+    let shortfall = if rate <= 100.0 {
+        "4%, because: each edge holds a token when a short overload ends"
     } else {
-        (rate <= 20.0)
-            .then_some("15%, because: only an ask can tell who gets the last tokens of a small bucket")
+        "2%, because: the last of the refill is on its way to the edges when a short overload ends"
     };
-    let shortfall =
-        (rate <= 100.0).then_some("4%, because: each edge holds a token when a short overload ends");
-    let targets = [("waited", waited), ("waited_near_limit", waited), ("shortfall", shortfall)];
-    let lines = targets
-        .iter()
-        .filter_map(|(promise, miss)| Some(format!("  {promise}: {{at_most: {}}}\n", (*miss)?)));
-    let lines: String = lines.collect();
-    if lines.is_empty() { lines } else { format!("targets:\n{lines}") }
+    let targets = format!("targets:\n  shortfall: {{at_most: {shortfall}}}\n");
+    let waited = if limit.ends_with("/hour") {
+        "100%, because: edges hold none of a small quota so that a kill loses none"
+    } else if has_tight_cap {
+        "25%, because: of two equal limits one stays nearly empty without running dry"
+    } else if rate <= 20.0 {
+        "15%, because: only an ask can tell who gets the last tokens of a small bucket"
+    } else {
+        return targets;
+    };
+    format!("{targets}  waited: {{at_most: {waited}}}\n  waited_near_limit: {{at_most: {waited}}}\n")
 }
 
 pub fn scenario(seed: u64) -> String {
@@ -78,12 +80,14 @@ pub fn scenario(seed: u64) -> String {
          topology: {{nodes: {nodes}, edges: {edges}}}\nrules:\n  rules:\n    - {}\n",
         rule(limit)
     );
+    let mut has_tight_cap = false;
     if dice.one_in(4) {
         let (cap, on_outage) = (rate * dice.pick(&[1.0, 10.0]), dice.pick(&["open", "closed"]));
+        has_tight_cap = cap <= rate;
         _ = writeln!(text, "    - {{name: cap, service: api, on_outage: {on_outage}, limit: {cap}/s}}");
     }
 
-    text += &known_misses(limit, rate);
+    text += &known_misses(limit, rate, has_tight_cap);
     text += "traffic:\n";
     for tenant in 1..=dice.between(1, 2) {
         let load = dice.pick(&[20, 50, 80, 150, 300]);

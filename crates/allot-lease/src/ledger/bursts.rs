@@ -1,6 +1,6 @@
 //! Recognises traffic that comes in bursts, which what suits steady traffic serves badly.
 
-use crate::bounds::{BURST_GAP, BURSTY_FOR};
+use crate::bounds::{BURST_GAP, BURSTY_FOR, DEMAND_SETTLES_IN};
 use crate::units::Moment;
 
 /// Demand over this many times the rate is overload, even allowing for how bursts swing its estimate.
@@ -14,6 +14,8 @@ pub(super) struct Bursts {
     dried_at: Moment,
     cycles_until: Moment,
     load: f32,
+    /// The estimate of demand dips when traffic moves to other edges.
+    overload_trusted_until: Moment,
     exhausted_until: Moment,
 }
 
@@ -40,8 +42,11 @@ impl Bursts {
     }
 
     /// `load` is demand over rate.
-    pub fn note_load(&mut self, load: f64) {
+    pub fn note_load(&mut self, load: f64, now: Moment) {
         self.load = load as f32;
+        if self.is_overloaded() {
+            self.overload_trusted_until = now + DEMAND_SETTLES_IN;
+        }
     }
 
     pub const fn is_overloaded(&self) -> bool {
@@ -49,8 +54,8 @@ impl Bursts {
     }
 
     /// A window has refused a request that it had no token for. That counts `until` then, if demand is over the rate.
-    pub fn note_exhausted(&mut self, until: Moment) {
-        if self.load > 1.0 {
+    pub fn note_exhausted(&mut self, now: Moment, until: Moment) {
+        if self.load > 1.0 || now < self.overload_trusted_until {
             self.exhausted_until = until;
         }
     }

@@ -54,7 +54,7 @@ impl Bucket {
             self.live.bursts.note_dry(now);
         } else if self.slides_with_little_loss() && !self.is_paced(now) {
             // Pacing causes refusals of its own, so those must not prolong it.
-            self.live.bursts.note_exhausted(now + period);
+            self.live.bursts.note_exhausted(now, now + period);
         }
         self.balance.dry_until = now + self.time_until_pool_has(1) + lasts;
     }

@@ -207,7 +207,7 @@ impl Bucket {
         now: Now,
     ) -> Answer {
         let standing = self.standing(report, now.at);
-        self.live.bursts.note_load(standing.demand / self.budget().rate());
+        self.live.bursts.note_load(standing.demand / self.budget().rate(), now.at);
         if report.refusing && !self.has_recovered() {
             self.mark_dry(now.at);
         }
