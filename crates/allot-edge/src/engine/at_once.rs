@@ -279,6 +279,7 @@ mod tests {
         engine.set_answering(Some(1));
         _ = engine.begin(&[REQUEST.peek()], Purpose::Decide, true);
         answer(&engine, "a", 100);
+        let (lent, _) = with_wallet(&engine, "a", |wallet| wallet.lendable(engine.rule_changes()));
         let homes = || engine.rules().till.homes();
         assert!((0..10).all(|_| engine.decide_at_once(&REQUEST).is_some()));
         for key in (0..homes()).map(|key| key.to_string()) {
@@ -287,8 +288,7 @@ mod tests {
         assert!(homes() > crate::bounds::LEAST_TILL_HOMES);
         assert_eq!(engine.decide_at_once(&REQUEST), None);
         assert_eq!(with_wallet(&engine, "a", Wallet::take_tally).admitted, 10);
-        // The other half of the grant is the wallet's reserve.
-        assert_eq!(std::iter::from_fn(|| engine.decide_at_once(&REQUEST)).count(), 40);
+        assert_eq!(std::iter::from_fn(|| engine.decide_at_once(&REQUEST)).count() as u64, lent - 10);
     }
 
     #[test]
