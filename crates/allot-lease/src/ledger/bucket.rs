@@ -345,6 +345,12 @@ impl Bucket {
             from_earlier_window: holding.reported_at < self.balance.window_began,
             released: held_before.saturating_sub(report.held),
         };
+        // A grant that was charged to the window before must not pay for what the edge's share spent in this one.
+        let unsettled = if was_silent && unsettled.from_earlier_window && on_outage == OnOutage::Closed {
+            Unsettled { tokens: unsettled.tokens.max(report.spent.wrapping_sub(report.charged)), ..unsettled }
+        } else {
+            unsettled
+        };
         let is_committed = holding.live.round <= rounds.committed;
         let committed_share = if is_committed { holding.share } else { holding.share.min(report.share) };
         let interval = now.at.since(holding.reported_at);

@@ -362,7 +362,13 @@ impl Wallet {
     pub fn repay(&mut self, source: Source, price: Price, requests: i64, now: Now) {
         let refund = -(price.spends as i64);
         match (source, &mut self.outage) {
-            (Source::Grant, _) => self.tokens += price.spends,
+            (Source::Grant, _) => {
+                self.tokens += price.spends;
+                if self.is_low && price.spends > 0 {
+                    // A report now could give back the tokens that the request needs once its ask is answered.
+                    (self.is_low, self.reserve) = (false, self.tokens);
+                }
+            }
             (Source::Float, _) => return self.record_lent(-requests, refund, now.at),
             (Source::Credit, _) => {
                 self.credit_used = self.credit_used.saturating_sub(price.spends as u32);
