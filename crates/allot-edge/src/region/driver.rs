@@ -314,6 +314,7 @@ impl Driver {
 
     fn end_session(&mut self, now: Now) {
         self.session_ended_at = self.in_flight.front().map_or(now.at, |batch| batch.sent_at);
+        self.with_active_wallets(now, |wallet| wallet.handle_lost_leader(now.at));
         for batch in std::mem::take(&mut self.in_flight) {
             batch
                 .reports

@@ -126,6 +126,8 @@ pub struct Wallet {
     spent: i64,
     /// What the ledger has charged, as last heard.
     charged: i64,
+    /// The part of that which the latest answers brought, and which may not be committed yet.
+    charged_lately: u32,
     ledger_holds: bool,
     /// The bucket's pool as last heard, less what this edge has taken on credit since.
     heard: Meter,
@@ -181,6 +183,7 @@ impl Wallet {
             outage: None,
             spent: 0,
             charged: 0,
+            charged_lately: 0,
             ledger_holds: false,
             heard: Meter::full(&Budget::of(limit), now),
             dry: None,

@@ -6,7 +6,8 @@ use allot_rules::{BucketKey, OnOutage};
 
 use super::{Dry, Tally, Wallet};
 use crate::bounds::{
-    PACE_GRACE, PACE_IDLE_AFTER, RENEW_EVERY, REPORT_GRID, RETURN_IDLE_AFTER, SHARE_IDLE_AFTER, TRUST_DRY_FOR,
+    PACE_GRACE, PACE_IDLE_AFTER, RENEW_EVERY, REPORT_GRID, RETURN_IDLE_AFTER, SHARE_IDLE_AFTER, SILENCE,
+    TRUST_DRY_FOR,
 };
 use crate::message::{Answer, Report};
 use crate::meter::Meter;
@@ -200,14 +201,14 @@ impl Wallet {
     pub fn handle_answer(&mut self, answer: &Answer, sent: Sent, now: Now) {
         if sent.asks_only {
             self.asks_in_flight = self.asks_in_flight.saturating_sub(1);
-            self.charged = self.charged.wrapping_add(answer.charged);
+            self.note_charged(self.charged.wrapping_add(answer.charged), sent.at);
             return;
         }
         self.expire(now.at);
         self.settle_outage(now);
         self.outage = None;
         self.awaits_answer = false;
-        self.charged = answer.charged;
+        self.note_charged(answer.charged, sent.at);
         self.ledger_holds = answer.hold > 0;
         self.share = answer.share;
         let region_share = answer.region_share.unwrap_or(Share::WHOLE);
@@ -248,6 +249,22 @@ impl Wallet {
         let spent_meanwhile = self.tokens < answer.hold.div_ceil(2);
         let more_is_due = collects && !answer.renew_after.is_zero() && answer.renew_after <= RENEW_EVERY;
         self.is_low = spent_meanwhile || (self.tokens == 0 && (is_paced || more_is_due));
+    }
+
+    fn note_charged(&mut self, charged: i64, asked_at: Moment) {
+        let earlier = if asked_at.since(self.answered_at) < SILENCE { self.charged_lately } else { 0 };
+        let more = charged.wrapping_sub(self.charged).clamp(0, u32::MAX.into()) as u32;
+        (self.charged, self.charged_lately) = (charged, earlier.saturating_add(more));
+    }
+
+    /// The leader may have answered ahead of a commit that never came. For an exact limit the wallet tells the next
+    /// one of those tokens again, which charges them only if it has not heard of them.
+    pub fn handle_lost_leader(&mut self, now: Moment) {
+        let is_in_doubt = self.charged_lately > 0 && now.since(self.answered_at) < SILENCE * 2;
+        if is_in_doubt && !self.is_shadow && self.budget().is_exact() {
+            self.charged = self.charged.wrapping_sub(std::mem::take(&mut self.charged_lately).into());
+            self.must_report = true;
+        }
     }
 
     /// The report will never be answered. The ledger may have taken it in or not, and the next one is right either way.

@@ -29,6 +29,25 @@ fn a_small_limit_is_exact_across_edges_and_leaders() {
 }
 
 #[test]
+fn a_token_granted_ahead_of_the_commit_is_charged_once_whether_or_not_the_commit_came() {
+    for is_committed in [false, true] {
+        let mut fleet = Fleet::new(limit(10, HOUR), 1);
+        let (handled, sent) = fleet.send(0, 1);
+        assert!(!handled.needs_commit);
+        if is_committed {
+            fleet.store.commit(&mut fleet.ledger, fleet.now);
+        }
+        let wallet = &mut fleet.wallets[0];
+        wallet.handle_answer(&handled.reply.answers[0], sent, fleet.now);
+        wallet.pay_asked(allot_lease::Price::new(1, false), 1, fleet.now.at);
+        wallet.handle_lost_leader(fleet.now.at);
+        fleet.fail_over();
+        fleet.exchange(0, 0, true);
+        assert_eq!(fleet.view().level.whole(), 9);
+    }
+}
+
+#[test]
 fn reports_that_are_lost_or_repeated_are_charged_once() {
     let mut fleet = Fleet::new(limit(10, HOUR), 1);
     for _ in 0..4 {
