@@ -60,6 +60,9 @@ fn known_misses(limit: &str, rate: f64, has_tight_cap: bool) -> String {
         "25%, because: of two equal limits one stays nearly empty without running dry"
     } else if rate <= 20.0 {
         "15%, because: only an ask can tell who gets the last tokens of a small bucket"
+    } else if rate <= 100.0 {
+        let because = "the asks as a bucket first runs dry weigh on a stretch of a few hundred requests";
+        return format!("{targets}  waited_near_limit: {{at_most: 5%, because: {because}}}\n");
     } else {
         return targets;
     };

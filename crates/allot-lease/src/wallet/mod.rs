@@ -128,6 +128,8 @@ pub struct Wallet {
     charged: i64,
     /// The part of that which the latest answers brought, and which may not be committed yet.
     charged_lately: u32,
+    /// Their leader has gone, so reports leave that part out of `charged`.
+    doubts_charge: bool,
     ledger_holds: bool,
     /// The bucket's pool as last heard, less what this edge has taken on credit since.
     heard: Meter,
@@ -184,6 +186,7 @@ impl Wallet {
             spent: 0,
             charged: 0,
             charged_lately: 0,
+            doubts_charge: false,
             ledger_holds: false,
             heard: Meter::full(&Budget::of(limit), now),
             dry: None,

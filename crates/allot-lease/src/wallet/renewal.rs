@@ -153,7 +153,11 @@ impl Wallet {
             limit_is_stale: rules != self.rules,
             wallet: self.serial,
             spent: self.spent,
-            charged: self.charged,
+            charged: self.charged.wrapping_sub(if self.doubts_charge {
+                self.charged_lately.into()
+            } else {
+                0
+            }),
             held: self.tokens,
             want: if gives_back || asked.0 < 3 { want } else { want.saturating_add(2 * asked.1) },
             usual_cost: self.demand.usual_cost(),
@@ -255,6 +259,7 @@ impl Wallet {
         let earlier = if asked_at.since(self.answered_at) < SILENCE { self.charged_lately } else { 0 };
         let more = charged.wrapping_sub(self.charged).clamp(0, u32::MAX.into()) as u32;
         (self.charged, self.charged_lately) = (charged, earlier.saturating_add(more));
+        self.doubts_charge = false;
     }
 
     /// The leader may have answered ahead of a commit that never came. For an exact limit the wallet tells the next
@@ -262,8 +267,7 @@ impl Wallet {
     pub fn handle_lost_leader(&mut self, now: Moment) {
         let is_in_doubt = self.charged_lately > 0 && now.since(self.answered_at) < SILENCE * 2;
         if is_in_doubt && !self.is_shadow && self.budget().is_exact() {
-            self.charged = self.charged.wrapping_sub(std::mem::take(&mut self.charged_lately).into());
-            self.must_report = true;
+            (self.doubts_charge, self.must_report) = (true, true);
         }
     }
 
