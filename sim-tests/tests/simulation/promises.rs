@@ -7,7 +7,7 @@ use sim_tests::report::text::Summary;
 
 const FUZZ_SEEDS: u64 = 60;
 /// Later ones that have each found a fault.
-const TELLING_SEEDS: [u64; 10] = [74, 130, 366, 369, 472, 613, 665, 688, 690, 983];
+const TELLING_SEEDS: [u64; 11] = [74, 130, 366, 369, 472, 613, 648, 665, 688, 690, 983];
 const REGIONS_FUZZ_SEEDS: u64 = 15;
 
 fn assert_all_pass(runs: impl Iterator<Item = (Entry, u64)> + Send) -> Summary {
