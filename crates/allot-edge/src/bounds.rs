@@ -86,14 +86,20 @@ pub const MAX_QUEUED_RULE_PAGES: usize = 256;
 pub const LOG_SHADOW_EVERY: Duration = Duration::from_secs(10);
 pub const MAX_SHADOW_LOG_LINES: usize = 10;
 
+/// How many threads can read the rules without sharing a cache line.
+pub const THREAD_SEATS: usize = 128;
+
 /// How many threads can spend from one contended bucket without sharing a cache line.
 pub const PURSE_STRIPES: usize = 16;
 
-/// Collisions between two refills that make a purse worth its two kilobytes of stripes.
+/// Collisions between two refills that make a purse worth striping.
 pub const COLLISIONS_BEFORE_STRIPING: u64 = 16;
 
-/// The most purses that have stripes.
-pub const MAX_STRIPED_PURSES: usize = 4096;
+/// So many requests between two refills do too: threads that take turns at a cache line never collide, but each waits.
+pub const REQUESTS_BEFORE_STRIPING: u32 = 64;
+
+/// The most purses that have stripes, at 8 bytes for each thread that uses them.
+pub const MAX_STRIPED_PURSES: usize = 32_768;
 
 /// A bucket with a longer key has no purse, so each of its checks locks its wallet.
 pub const MAX_PURSE_KEY_BYTES: usize = 256;

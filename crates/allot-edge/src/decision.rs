@@ -26,11 +26,13 @@ impl Decision {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+// In this order no copy spans the name and some padding, which would stall the processor.
+#[repr(C)]
 pub struct Refusal {
     pub rule: SmolStr,
-    pub reason: Reason,
     /// A retry after this long succeeds if nobody else spends. `None` if no retry can succeed.
     pub retry_after: Option<Duration>,
+    pub reason: Reason,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

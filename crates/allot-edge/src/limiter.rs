@@ -1,14 +1,16 @@
 //! The handle that callers hold.
 
-use std::fmt;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::{fmt, slice};
 
 use allot_net::watch;
 
 use crate::acquire::Lines;
-use crate::engine::{Engine, Purpose};
+use crate::engine::{Engine, Pending, Purpose, Verdict};
 use crate::region::{self, Phase};
-use crate::{Check, Config, Decision, Request, Stats};
+use crate::{Check, Config, Decision, Explained, Request, Stats};
 
 /// An edge. Clones share its tokens, so make one for a process.
 ///
@@ -48,26 +50,25 @@ impl Limiter {
     /// Decides a request. With tokens on hand that takes nanoseconds, and the future is ready when first polled.
     /// Otherwise it waits for the region, for the ask timeout at most.
     #[inline]
-    pub async fn check(&self, request: &Request<'_>) -> Decision {
-        if let Some(decision) = self.engine.decide_at_once(request) {
-            return decision;
-        }
-        let pending = match self.engine.begin(std::slice::from_ref(request), Purpose::Decide, true) {
-            Check::Decided(explained) => return explained.decision,
-            Check::Waiting(pending) => pending,
-        };
-        pending.await.decision
+    pub fn check<'a>(&'a self, request: &'a Request<'a>) -> impl Future<Output = Decision> + Send {
+        Checking { engine: &self.engine, request, pending: None }
     }
 
     /// Decides a request without ever waiting. Where [`check`](Self::check) would wait, the rule's `on_outage`
     /// decides, so small limits are not exact and a `closed` rule refuses until the edge holds tokens.
     #[inline]
     pub fn try_check(&self, request: &Request<'_>) -> Decision {
-        if let Some(decision) = self.engine.decide_at_once(request) {
-            return decision;
+        let mut verdict = Verdict::default();
+        if !self.engine.decide_at_once(request, &mut verdict) {
+            self.try_wallets(request, &mut verdict);
         }
-        match self.engine.begin(std::slice::from_ref(request), Purpose::Decide, false) {
-            Check::Decided(explained) => explained.decision,
+        verdict.into_decision()
+    }
+
+    #[inline(never)]
+    fn try_wallets(&self, request: &Request<'_>, verdict: &mut Verdict) {
+        match self.engine.begin(slice::from_ref(request), Purpose::Decide, false) {
+            Check::Decided(explained) => verdict.set(explained.decision),
             Check::Waiting(_) => unreachable!("the check was not allowed to wait"),
         }
     }
@@ -75,7 +76,13 @@ impl Limiter {
     /// Begins one all-or-nothing decision for several requests, with what reply headers need. A bucket that more
     /// than one of them matches is charged once, the largest cost. The result can be awaited.
     pub fn begin(&self, requests: &[Request<'_>]) -> Check {
-        self.engine.begin(requests, Purpose::Explain, true)
+        let mut explained = Explained::default();
+        match requests {
+            [request] if self.engine.explain_at_once(request, &mut explained.quotas) => {
+                Check::Decided(explained)
+            }
+            _ => self.engine.begin(requests, Purpose::Explain, true),
+        }
     }
 
     /// Charges or refunds every matching bucket, whatever it holds: to settle an estimate, to charge afterwards, or
@@ -123,5 +130,38 @@ impl Limiter {
 impl fmt::Debug for Limiter {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_tuple("Limiter").field(&self.stats()).finish()
+    }
+}
+
+/// Written by hand, so that all of the usual way through it is inlined.
+struct Checking<'a> {
+    engine: &'a Engine,
+    request: &'a Request<'a>,
+    pending: Option<Pending>,
+}
+
+impl Future for Checking<'_> {
+    type Output = Decision;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Decision> {
+        let mut verdict = Verdict::default();
+        if self.pending.is_some() || !self.engine.decide_at_once(self.request, &mut verdict) {
+            ready!(self.poll_wallets(&mut verdict, context));
+        }
+        Poll::Ready(verdict.into_decision())
+    }
+}
+
+impl Checking<'_> {
+    #[inline(never)]
+    fn poll_wallets(&mut self, verdict: &mut Verdict, context: &mut Context<'_>) -> Poll<()> {
+        let begin = || self.engine.begin(slice::from_ref(self.request), Purpose::Decide, true);
+        let explained = match self.pending.take().map_or_else(begin, Check::Waiting) {
+            Check::Decided(explained) => explained,
+            Check::Waiting(pending) => ready!(Pin::new(self.pending.insert(pending)).poll(context)),
+        };
+        verdict.set(explained.decision);
+        Poll::Ready(())
     }
 }

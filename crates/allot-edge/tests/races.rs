@@ -13,26 +13,28 @@ mod word;
 mod bounds {
     pub const PURSE_STRIPES: usize = 2;
     pub const COLLISIONS_BEFORE_STRIPING: u64 = 1;
+    pub const REQUESTS_BEFORE_STRIPING: u32 = 2;
     pub const MAX_STRIPED_PURSES: usize = 1;
     pub const TILL_PLACES_SEARCHED: usize = 2;
 }
 
+use std::num::NonZeroU128;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use allot_lease::{Moment, Price};
+use allot_lease::{Moment, Outlook, Price};
 use loom::sync::atomic;
 use loom::thread;
 
 use self::atomic::Ordering::{Acquire, Relaxed, Release};
 use self::purse::{Loan, OwnPurse, Purse};
 use self::till::{Print, Till};
+use self::word::Word;
 
 const THREE: Price = Price { needs: 3, spends: 3 };
-const PRINT: Print = Print(7, 7);
+const PRINT: Print = Print(NonZeroU128::new(7).unwrap());
 /// Has the same home.
-const OTHER_PRINT: Print = Print(8, 8);
+const OTHER_PRINT: Print = Print(NonZeroU128::new(8).unwrap());
 
 /// Orders its readers after its writer, as the real one does, but where loom can see it.
 #[derive(Debug, Default)]
@@ -64,7 +66,8 @@ fn explore(test: impl Fn(Arc<Till>) + Send + Sync + 'static) {
 }
 
 fn lend(purse: &mut OwnPurse, loan: Loan) {
-    purse.refill(loan, || (0, Duration::ZERO), || 0);
+    (0..bounds::PURSE_STRIPES).for_each(|thread| purse.add_user(thread));
+    purse.refill(loan, |_| None);
 }
 
 const fn tokens(tokens: u64) -> Loan {
@@ -72,7 +75,7 @@ const fn tokens(tokens: u64) -> Loan {
 }
 
 fn pay_three(till: &Till, thread: usize) -> Option<Purse<'_>> {
-    Purse::find(till, PRINT, || thread)
+    Purse::find(till, PRINT, thread)
         .filter(|purse| purse.can_pay(THREE, Moment(0)) && purse.pay(THREE, false))
 }
 
@@ -95,7 +98,7 @@ fn no_token_is_made_or_lost() {
         let last = purse.sweep();
         assert_eq!(first.requests + last.requests, paid);
         assert_eq!(first.tokens_spent + last.tokens_spent, 3 * u64::from(paid));
-        WAS_STRIPED.fetch_or(Purse::find(&till, PRINT, || 0).unwrap().estimate(&till).is_some(), Relaxed);
+        WAS_STRIPED.fetch_or(till.find(PRINT).unwrap().1.kind() == Word::STRIPED, Relaxed);
     });
     assert!(WAS_STRIPED.load(Relaxed));
 }
@@ -108,6 +111,7 @@ fn nobody_spends_from_the_next_purse_in_the_same_place() {
                 let mut purse = OwnPurse::new(&till, print).unwrap();
                 let tag = till.find(print).unwrap().0.tag();
                 tag.store(is_striped.into(), Release);
+                purse.sweep();
                 lend(&mut purse, tokens(8));
                 purse
             };
@@ -126,6 +130,23 @@ fn nobody_spends_from_the_next_purse_in_the_same_place() {
 }
 
 #[test]
+fn an_outlook_is_that_of_the_loan_that_was_found() {
+    let outlook = |lent| Outlook::from_words([lent; 4]);
+    explore(move |till| {
+        till.keep_outlooks();
+        let mut purse = OwnPurse::new(&till, PRINT).unwrap();
+        purse.refill(tokens(5), outlook);
+        let reader = thread::spawn({
+            let till = till.clone();
+            move || Purse::find(&till, PRINT, 0).unwrap().outlook(&till)
+        });
+        purse.sweep();
+        purse.refill(tokens(9), outlook);
+        assert!(reader.join().unwrap().is_none_or(|(read, unspent)| Some(read) == outlook(unspent)));
+    });
+}
+
+#[test]
 fn every_refusal_is_counted_once() {
     const REFUSAL: Loan = Loan::Refusal { until: Moment(1 << 30), retry_at: Moment(1 << 31) };
     explore(|till| {
@@ -134,7 +155,7 @@ fn every_refusal_is_counted_once() {
         let refusers = [0, 1].map(|index| {
             let till = till.clone();
             thread::spawn(move || {
-                let purse = Purse::find(&till, PRINT, || index).filter(|it| it.retry_at(Moment(1)).is_some());
+                let purse = Purse::find(&till, PRINT, index).filter(|it| it.retry_at(Moment(1)).is_some());
                 u32::from(purse.is_some_and(|purse| purse.count_refusal(Moment(1))))
             })
         });

@@ -27,4 +27,4 @@ pub use ledger::{
 };
 pub use meter::Meter;
 pub use units::{EdgeId, Micro, Moment, Now, Share};
-pub use wallet::{Contact, Denial, Price, Resting, Sent, Source, Tally, Wallet};
+pub use wallet::{Contact, Denial, Outlook, Price, Resting, Sent, Source, Tally, Wallet};

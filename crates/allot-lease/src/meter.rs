@@ -37,6 +37,15 @@ impl Meter {
         Self { used, previous, carry: 0, at_ns: clock_ns(budget, now) }
     }
 
+    /// Leaves out less than one `Micro` of refill.
+    pub(crate) const fn to_words(self) -> [u64; 3] {
+        [self.used.0 as u64, self.previous.0 as u64, self.at_ns]
+    }
+
+    pub(crate) const fn from_words([used, previous, at_ns]: [u64; 3]) -> Self {
+        Self { used: Micro(used as i64), previous: Micro(previous as i64), carry: 0, at_ns }
+    }
+
     pub const fn used(&self) -> Micro {
         self.used
     }

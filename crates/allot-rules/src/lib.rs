@@ -24,7 +24,8 @@ pub use invalid::{Invalid, suggestion};
 pub use key::{BucketKey, KeySpace, KeyValues, RuleId, VALUE_MISSING, VALUE_SEPARATOR};
 pub use limit::{Algorithm, Limit, MAX_TOKENS, OnOutage, Period, Scope};
 pub use matcher::{
-    Bucket, CompiledLimit, CompiledRule, LimitSource, LookupError, Match, Matcher, Selected, ends, same_bytes,
+    Bucket, Candidate, CompiledLimit, CompiledRule, Glance, LimitSource, LookupError, Match, Matcher,
+    Shortlist, ends, same_bytes,
 };
 pub use model::{
     Clause, Condition, Definitions, DimensionType, Mode, Name, OnMissing, Rule, TEMPLATE_DIMENSION,

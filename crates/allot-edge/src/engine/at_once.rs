@@ -1,199 +1,291 @@
 //! The decision that the purses can make by themselves, with no lock and no allocation.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use allot_lease::{Contact, Moment, Price};
 use allot_net::thread_slot;
-use allot_rules::{CompiledRule, Match};
+use allot_rules::{Candidate, CompiledRule, Glance, Limit, Match, Shortlist};
 use arrayvec::ArrayVec;
-use smol_str::SmolStr;
+use smallvec::SmallVec;
 
 use super::purse::Purse;
 use super::table::KeyRef;
-use super::{Engine, Rules, moment};
+use super::{Engine, Rules, Verdict, moment};
 use crate::bounds::MAX_BUCKETS_AT_ONCE;
-use crate::{Decision, Reason, Refusal, Request};
+use crate::{Quota, Reason, Request};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Outcome {
-    Admitted,
-    Refused { wait_ns: u64 },
-    Undecided,
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    /// Every purse so far can pay.
+    #[default]
+    Payable,
+    /// One cannot, so all that is left to find is a refusal.
+    Short,
+    /// Only the wallets can tell.
+    GivenUp,
 }
 
-/// One of a request's buckets.
+/// A request on its way through its buckets.
 #[derive(Clone, Copy)]
-struct Found<'r> {
-    rule: &'r CompiledRule,
-    purse: Purse<'r>,
-    price: Price,
+struct Attempt<'a> {
+    engine: &'a Engine,
+    rules: &'a Rules,
+    request: &'a Request<'a>,
+    thread: usize,
+    now: Moment,
 }
 
-/// The purses of a request's buckets, as one rule after another is tried.
-struct Gathered<'r> {
-    found: ArrayVec<Found<'r>, MAX_BUCKETS_AT_ONCE>,
-    all_can_pay: bool,
+/// Nothing is spent until all the purses are found, so their cache misses overlap.
+#[derive(Default)]
+struct Found<'a> {
+    stage: Stage,
+    has_shadow: bool,
+    skipped: u16,
+    payers: ArrayVec<(&'a CompiledRule, Purse<'a>), MAX_BUCKETS_AT_ONCE>,
+    /// Of those met so far, the one with the longest wait.
+    refusal: Option<(&'a CompiledRule, Purse<'a>, Moment)>,
 }
 
 impl Engine {
     /// Admits the request if the purse of each of its buckets can pay, and refuses it if one of them has a refusal
-    /// to repeat. Otherwise it changes nothing.
-    #[inline(always)]
-    pub fn decide_at_once(&self, request: &Request<'_>) -> Option<Decision> {
-        // A whole decision, written in pieces there and copied here, would stall for a quarter of the check.
-        let mut rule = SmolStr::default();
-        let refusal = match self.try_purses(request, &mut rule) {
-            Outcome::Admitted => None,
-            Outcome::Refused { wait_ns } => Some(Refusal {
-                rule,
-                reason: Reason::Limit,
-                retry_after: Some(Duration::from_nanos(wait_ns)),
-            }),
-            Outcome::Undecided => return None,
-        };
-        Some(Decision { refusal, waited: false, outage: false })
-    }
-
-    fn try_purses(&self, request: &Request<'_>, refused_by: &mut SmolStr) -> Outcome {
-        let (rules, now) = (self.rules.load(), moment(self.clock.now_coarse()));
-        let rules = &**rules;
-        let (mut gathered, mut is_whole) = (Gathered { found: ArrayVec::new(), all_can_pay: true }, true);
-        rules.matcher.select(
-            request.service,
-            request.api,
-            request.dimensions,
-            #[inline(always)]
-            |selected| {
-                // A purse's print settles its limit, so the limit need not be looked up.
-                is_whole &= match rules.matcher.only_bucket(selected) {
-                    Some(values) => self.gather(rules, selected.rule, values, request, now, &mut gathered),
-                    None => false,
-                };
-            },
-        );
-        if is_whole {
-            self.conclude(rules, &gathered, request, now, refused_by)
-        } else {
-            self.try_resolved(rules, request, now, refused_by)
-        }
-    }
-
-    /// The same where some rule has a shadow twin, lacks a dimension, is unlimited for this key, or has no purse.
+    /// to repeat. Otherwise it changes nothing, and returns false.
     #[inline(never)]
-    fn try_resolved(
-        &self,
-        rules: &Rules,
-        request: &Request<'_>,
-        now: Moment,
-        refused_by: &mut SmolStr,
-    ) -> Outcome {
-        let (mut gathered, mut is_whole) = (Gathered { found: ArrayVec::new(), all_can_pay: true }, true);
-        let mut skipped = 0;
-        rules.matcher.visit(request.service, request.api, request.dimensions, |found| match found {
-            Match::Bucket { rule, values, .. } => {
-                is_whole &= self.gather(rules, rule, values, request, now, &mut gathered);
+    pub fn decide_at_once(&self, request: &Request<'_>, verdict: &mut Verdict) -> bool {
+        let (now, thread) = (moment(self.clock.now_coarse()), thread_slot());
+        let Some(rules) = self.rules.read(thread) else { return false };
+        let (rules, mut room, mut found) = (&*rules, Shortlist::new(), Found::default());
+        let attempt = || Attempt { engine: self, rules, request, thread, now };
+        let candidates =
+            rules.matcher.candidates(request.service, request.api, request.dimensions, &mut room);
+        let mut rest = candidates.clone();
+        for candidate in candidates {
+            if !attempt().try_usual(candidate, &mut found) {
+                return attempt().finish_unusual(rest, &mut found, verdict);
             }
-            Match::Missing { .. } => is_whole = false,
-            Match::Skipped { rule } => skipped += u64::from(!rule.space.shadow),
-        });
-        let outcome = if is_whole {
-            self.conclude(rules, &gathered, request, now, refused_by)
-        } else {
-            Outcome::Undecided
-        };
-        if outcome != Outcome::Undecided && skipped > 0 {
-            self.counters.skipped.fetch_add(skipped, Relaxed);
+            rest.next();
         }
-        outcome
+        let price = Price::new(request.cost, request.peek);
+        attempt().conclude(&found, |_| price, verdict)
     }
 
-    /// Returns whether the bucket has a purse.
+    /// Admits the request if the purse of each of its buckets can pay, and can tell what the bucket has left.
+    pub fn explain_at_once(&self, request: &Request<'_>, quotas: &mut SmallVec<[Quota; 4]>) -> bool {
+        let (now, thread) = (self.now(), thread_slot());
+        let Some(rules) = self.rules.read(thread) else { return false };
+        let (attempt, mut found) =
+            (Attempt { engine: self, rules: &rules, request, thread, now: now.at }, Found::default());
+        rules.matcher.visit(request.service, request.api, request.dimensions, |matched| {
+            let Some((rule, limit, purse)) = attempt.try_match(matched, &mut found) else { return };
+            match purse.outlook(&rules.till) {
+                _ if rule.space.shadow && purse.never_refuses() => {}
+                Some((outlook, unspent)) if found.stage == Stage::Payable => {
+                    let (remaining, reset) = outlook.remaining(
+                        &limit,
+                        unspent.saturating_sub(price_of(request, rule).spends),
+                        now,
+                    );
+                    let (rule, hidden) = (rule.label.clone(), rule.hidden);
+                    quotas.push(Quota { request: 0, rule, limit, hidden, refused: false, remaining, reset });
+                }
+                _ => found.stage = Stage::GivenUp,
+            }
+        });
+        found.stage == Stage::Payable && attempt.pay(&found, |rule| price_of(request, rule))
+    }
+}
+
+impl<'a> Attempt<'a> {
+    /// Returns false, and does nothing, unless the rule and its bucket are of the usual kind. This makes no call, so its
+    /// state stays in registers.
     #[inline(always)]
-    fn gather<'r>(
-        &self,
-        rules: &'r Rules,
-        rule: &'r CompiledRule,
-        values: &[u8],
-        request: &Request<'_>,
-        now: Moment,
-        gathered: &mut Gathered<'r>,
+    fn try_usual(self, candidate: Candidate<'a>, found: &mut Found<'a>) -> bool {
+        let (Self { engine, rules, request, thread, .. }, rule) = (self, candidate.rule());
+        if !self.matters(rule, found) {
+            return true;
+        }
+        match rules.matcher.glance(candidate, request.api, request.dimensions) {
+            Glance::DoesNotApply => true,
+            Glance::Key { values, variant } => {
+                let Some(print) = engine.printer.print(rules.changes, variant, values) else { return false };
+                let Some(purse) = Purse::find(&rules.till, print, thread) else { return false };
+                self.try_purse(rule, purse, Price::new(request.cost, request.peek), found);
+                true
+            }
+            Glance::Unclear => false,
+        }
+    }
+
+    #[inline(always)]
+    fn matters(self, rule: &CompiledRule, found: &Found<'_>) -> bool {
+        found.stage == Stage::Payable || self.engine.refusers.may_refuse(&self.rules.marks, rule, self.now)
+    }
+
+    #[inline(never)]
+    fn finish_unusual(
+        self,
+        candidates: impl Iterator<Item = Candidate<'a>>,
+        found: &mut Found<'a>,
+        verdict: &mut Verdict,
     ) -> bool {
-        let Some(print) = self.print(rules, rule, values, request.dimensions) else { return false };
-        let Some(purse) = Purse::find(&rules.till, print, thread_slot) else { return false };
-        let price = Price::new(request.cost_in(rule.unit.as_deref()), request.peek);
-        gathered.all_can_pay &= purse.can_pay(price, now);
-        gathered.found.try_push(Found { rule, purse, price }).is_ok()
+        let (matcher, Request { api, dimensions, .. }) = (&self.rules.matcher, self.request);
+        for candidate in candidates {
+            // A purse's print settles its limit, so the limit is looked up only if there is no purse.
+            if self.matters(candidate.rule(), found)
+                && candidate.applies(api, dimensions)
+                && matcher
+                    .read_only_key(candidate, dimensions, |values| {
+                        self.try_bucket(candidate.rule(), values, found)
+                    })
+                    .is_none()
+            {
+                matcher.resolve(candidate, dimensions, |matched| _ = self.try_match(matched, found));
+            }
+        }
+        self.conclude(found, |rule| price_of(self.request, rule), verdict)
     }
 
     #[inline(always)]
     fn conclude(
-        &self,
-        rules: &Rules,
-        Gathered { found, all_can_pay }: &Gathered<'_>,
-        request: &Request<'_>,
-        now: Moment,
-        refused_by: &mut SmolStr,
-    ) -> Outcome {
-        if !all_can_pay {
-            let Some((rule, retry_at)) = self.repeat_refusal(found, now) else { return Outcome::Undecided };
-            *refused_by = rule.label.clone();
-            return Outcome::Refused { wait_ns: retry_at.0 - now.0 };
+        self,
+        found: &Found<'_>,
+        price: impl Fn(&CompiledRule) -> Price,
+        verdict: &mut Verdict,
+    ) -> bool {
+        match found.stage {
+            Stage::Payable => self.pay(found, price),
+            Stage::Short => self.refuse(found, verdict),
+            Stage::GivenUp => false,
         }
-        let Some(unpaid) = found.iter().position(|found| !found.purse.pay(found.price, request.peek)) else {
-            return Outcome::Admitted;
-        };
-        self.undo(rules, &found[..unpaid], request);
-        Outcome::Undecided
+    }
+
+    #[inline(always)]
+    fn try_match(
+        self,
+        matched: Match<'a, '_>,
+        found: &mut Found<'a>,
+    ) -> Option<(&'a CompiledRule, Limit, Purse<'a>)> {
+        match matched {
+            Match::Bucket { rule, limit, values } => match self.try_bucket(rule, values, found) {
+                Some(purse) => return Some((rule, limit.limit, purse)),
+                None => found.stage = Stage::GivenUp,
+            },
+            Match::Missing { .. } => found.stage = Stage::GivenUp,
+            Match::Skipped { rule } => {
+                found.skipped = found.skipped.saturating_add((!rule.space.shadow).into())
+            }
+        }
+        None
+    }
+
+    /// `None` if the bucket has no purse.
+    #[inline(always)]
+    fn try_bucket(self, rule: &'a CompiledRule, values: &[u8], found: &mut Found<'a>) -> Option<Purse<'a>> {
+        let Self { engine, rules, request, thread, .. } = self;
+        let print =
+            engine.printer.print(rules.changes, rules.matcher.variant(rule, request.dimensions), values)?;
+        let purse = Purse::find(&rules.till, print, thread)?;
+        found.has_shadow |= rule.space.shadow;
+        self.try_purse(rule, purse, price_of(self.request, rule), found);
+        Some(purse)
+    }
+
+    #[inline(always)]
+    fn try_purse(self, rule: &'a CompiledRule, purse: Purse<'a>, price: Price, found: &mut Found<'a>) {
+        if purse.can_pay(price, self.now) {
+            if found.payers.try_push((rule, purse)).is_err() {
+                found.stage = Stage::GivenUp;
+            }
+            return;
+        }
+        let retry_at = purse.retry_at(self.now).filter(|_| price.spends == 1);
+        if let Some(retry_at) = retry_at
+            && found.refusal.is_none_or(|(.., longest)| retry_at >= longest)
+        {
+            found.refusal = Some((rule, purse, retry_at));
+        }
+        // Or its wallet might have a longer wait.
+        let is_known = retry_at.is_some() || purse.never_refuses() && price.needs == 1;
+        found.stage = if is_known && found.stage != Stage::GivenUp { Stage::Short } else { Stage::GivenUp };
+    }
+
+    #[inline(always)]
+    fn pay(self, found: &Found<'_>, price: impl Fn(&CompiledRule) -> Price) -> bool {
+        for (paid, (rule, purse)) in found.payers.iter().enumerate() {
+            if !purse.pay(price(rule), self.request.peek) {
+                Self::undo(self.engine, self.rules, self.request, &found.payers[..paid]);
+                return false;
+            }
+        }
+        self.count_skipped(found);
+        true
+    }
+
+    #[inline(always)]
+    fn count_skipped(self, found: &Found<'_>) {
+        if found.skipped > 0 {
+            self.engine.counters.skipped.fetch_add(found.skipped.into(), Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    fn refuse(self, found: &Found<'_>, verdict: &mut Verdict) -> bool {
+        let Some((rule, purse, retry_at)) = &found.refusal else { return false };
+        // A shadow bucket may have to count the hit, and in an outage the edge's own bucket decides.
+        let is_repeated = !found.has_shadow
+            && matches!(self.engine.contact(), Contact::Answering { .. })
+            && purse.count_refusal(self.now);
+        if is_repeated {
+            self.count_skipped(found);
+            (verdict.reason, verdict.retry_after_ns) = (Some(Reason::Limit), Some(retry_at.0 - self.now.0));
+            verdict.rule = rule.label.clone();
+        }
+        is_repeated
     }
 
     /// Another thread got to a later purse first.
     #[cold]
-    fn undo(&self, rules: &Rules, paid: &[Found<'_>], request: &Request<'_>) {
-        for swept in paid.iter().filter(|paid| !paid.purse.undo(paid.price, request.peek)) {
-            let (table, now) = (self.pin(), self.now());
+    fn undo(engine: &Engine, rules: &Rules, request: &Request<'_>, paid: &[(&CompiledRule, Purse<'_>)]) {
+        for &(payer, purse) in paid {
+            let price = price_of(request, payer);
+            if purse.undo(price, request.peek) {
+                continue;
+            }
+            let (table, now) = (engine.pin(), engine.now());
             rules.matcher.visit(request.service, request.api, request.dimensions, |found| {
                 if let Match::Bucket { rule, values, .. } = found
-                    && std::ptr::eq(rule, swept.rule)
+                    && std::ptr::eq(rule, payer)
                     && let Some(slot) = table.get(&KeyRef { space: rule.space, values })
                 {
-                    self.update(slot, now, |state| state.undo(swept.price, now.at));
+                    engine.update(slot, now, |state| state.undo(price, now.at));
                 }
             });
         }
     }
+}
 
-    /// The refusal with the longest wait, unless a wallet might have a longer one.
-    #[inline(always)]
-    fn repeat_refusal<'r>(&self, found: &[Found<'r>], now: Moment) -> Option<(&'r CompiledRule, Moment)> {
-        let mut longest: Option<(&Found<'_>, Moment)> = None;
-        for found @ Found { rule, purse, price } in found {
-            // A shadow bucket may have to count the hit.
-            if rule.space.shadow {
-                return None;
-            } else if !(purse.never_refuses() && price.needs == 1 || purse.can_pay(*price, now)) {
-                let retry_at = purse.retry_at(now).filter(|_| price.spends == 1)?;
-                longest = longest.filter(|(_, later)| *later > retry_at).or(Some((found, retry_at)));
-            }
-        }
-        let (Found { rule, purse, .. }, retry_at) = longest?;
-        // In an outage the edge's own bucket decides.
-        (matches!(self.contact(), Contact::Answering { .. }) && purse.count_refusal(now))
-            .then_some((*rule, retry_at))
-    }
+#[inline(always)]
+fn price_of(request: &Request<'_>, rule: &CompiledRule) -> Price {
+    Price::new(request.cost_in(rule.unit.as_deref()), request.peek)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use allot_lease::message::Answer;
     use allot_lease::{Micro, Wallet};
     use allot_rules::{Matcher, RuleBook};
 
     use super::*;
-    use crate::Config;
     use crate::engine::{Check, Purpose};
+    use crate::{Config, Decision, Refusal};
 
     const REQUEST: Request<'_> = Request::new("s");
+
+    fn at_once(engine: &Engine, request: &Request<'_>) -> Option<Decision> {
+        let mut verdict = Verdict::default();
+        engine.decide_at_once(request, &mut verdict).then(|| verdict.into_decision())
+    }
 
     fn engine_with(limits: [&str; 2]) -> Engine {
         let engine = Engine::new(&Config::new([]));
@@ -241,7 +333,7 @@ mod tests {
     }
 
     fn refusal_by_wallets(engine: &Engine) -> Refusal {
-        assert_eq!(engine.decide_at_once(&REQUEST), None);
+        assert_eq!(at_once(engine, &REQUEST), None);
         let Check::Decided(explained) = engine.begin(&[REQUEST], Purpose::Decide, true) else {
             panic!("it waits")
         };
@@ -260,7 +352,7 @@ mod tests {
     fn a_repeated_refusal_is_counted_and_spends_nothing() {
         let engine = refusing_engine();
         for _ in 0..20 {
-            let refusal = engine.decide_at_once(&REQUEST).unwrap().refusal.unwrap();
+            let refusal = at_once(&engine, &REQUEST).unwrap().refusal.unwrap();
             assert_eq!((&*refusal.rule, refusal.reason), ("b", Reason::Limit));
             assert!((3590..=3600).contains(&refusal.retry_after.unwrap().as_secs()));
         }
@@ -281,14 +373,14 @@ mod tests {
         answer(&engine, "a", 100);
         let (lent, _) = with_wallet(&engine, "a", |wallet| wallet.lendable(engine.rule_changes()));
         let homes = || engine.rules().till.homes();
-        assert!((0..10).all(|_| engine.decide_at_once(&REQUEST).is_some()));
+        assert!((0..10).all(|_| at_once(&engine, &REQUEST).is_some()));
         for key in (0..homes()).map(|key| key.to_string()) {
             _ = engine.begin(&[Request::new("t").dimensions(&[("k", &key)])], Purpose::Decide, false);
         }
         assert!(homes() > crate::bounds::LEAST_TILL_HOMES);
-        assert_eq!(engine.decide_at_once(&REQUEST), None);
+        assert_eq!(at_once(&engine, &REQUEST), None);
         assert_eq!(with_wallet(&engine, "a", Wallet::take_tally).admitted, 10);
-        assert_eq!(std::iter::from_fn(|| engine.decide_at_once(&REQUEST)).count() as u64, lent - 10);
+        assert_eq!(std::iter::from_fn(|| at_once(&engine, &REQUEST)).count() as u64, lent - 10);
     }
 
     #[test]
@@ -302,8 +394,81 @@ mod tests {
         let (plain, claiming) = (REQUEST.dimensions(&dimensions[..1]), REQUEST.dimensions(&dimensions));
         _ = engine.begin(&[plain.peek()], Purpose::Decide, true);
         answer(&engine, "a", 100);
-        assert_eq!(engine.decide_at_once(&plain), Some(Decision::default()));
-        assert_eq!(engine.decide_at_once(&claiming), None);
+        assert_eq!(at_once(&engine, &plain), Some(Decision::default()));
+        assert_eq!(at_once(&engine, &claiming), None);
+    }
+
+    #[test]
+    fn a_rule_of_an_unusual_kind_is_charged_its_own_price_with_the_rest() {
+        let engine = Engine::new(&Config::new([]));
+        set_rules(
+            &engine,
+            "rules: [{name: a, service: s, limit: 1000/hour}, {name: b, service: s, unit: bytes, limit: 9000/hour}, \
+             {name: c, service: s, unless: {tenant: u}, limit: 9999/hour}]",
+        );
+        engine.set_answering(Some(1));
+        let request = REQUEST.costs(&[("bytes", 5)]);
+        _ = engine.begin(&[request.peek()], Purpose::Decide, true);
+        ["a", "b", "c"].into_iter().for_each(|rule| answer(&engine, rule, 100));
+        assert_eq!(at_once(&engine, &request), Some(Decision::default()));
+        assert_eq!(at_once(&engine, &request.dimensions(&[("tenant", "u")])), Some(Decision::default()));
+        assert_eq!(
+            ["a", "b", "c"].map(|rule| with_wallet(&engine, rule, Wallet::take_tally).tokens),
+            [2, 10, 1]
+        );
+    }
+
+    #[test]
+    fn quotas_given_at_once_count_down_as_the_wallets_would() {
+        let engine = engine_with(["1000/day", "2000/day"]);
+        assert!(!engine.explain_at_once(&REQUEST, &mut SmallVec::new()));
+        engine.rules().till.keep_outlooks();
+        ["a", "b"].into_iter().for_each(|rule| answer(&engine, rule, 500));
+        // Long enough for the purses to be striped.
+        for spent in 1..200 {
+            let mut quotas = SmallVec::new();
+            assert!(engine.explain_at_once(&REQUEST, &mut quotas));
+            let told: Vec<_> = quotas.iter().map(|quota| (&*quota.rule, quota.remaining)).collect();
+            assert_eq!(told, [("a", 1000 - spent), ("b", 2000 - spent)]);
+            if spent % 70 == 0 {
+                assert_eq!(
+                    with_wallet(&engine, "a", |wallet| wallet.remaining(0, engine.now()).0),
+                    1000 - spent
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_busy_purse_provides_for_each_thread_that_comes() {
+        let engine = engine_with(["1M/hour", "1M/hour"]);
+        ["a", "b"].into_iter().for_each(|rule| answer(&engine, rule, 10_000));
+        let admit_many = || {
+            let by_wallets = || matches!(engine.begin(&[REQUEST], Purpose::Decide, false), Check::Decided(_));
+            assert!((0..100).filter(|_| at_once(&engine, &REQUEST).is_none() && by_wallets()).count() <= 1);
+        };
+        for _ in 0..4 {
+            std::thread::scope(|scope| _ = scope.spawn(admit_many));
+            assert_eq!(with_wallet(&engine, "a", Wallet::take_tally).admitted, 100);
+        }
+    }
+
+    #[test]
+    fn a_repeated_refusal_hides_none_that_needs_no_empty_bucket() {
+        let rules = "{rules: [{name: a, service: s, limit: 1/hour}, \
+                     {name: b, service: s, per: [tenant], on_missing: refuse, when: {x: y}, limit: 9/s}, \
+                     {name: c, service: s, per: [tenant], limit: 9/s}], \
+                     tenants: [{name: barred, overrides: {c: 0/s}}]}";
+        let engine = Engine::new(&Config::new([]));
+        set_rules(&engine, rules);
+        engine.set_answering(Some(1));
+        _ = engine.begin(&[REQUEST.peek()], Purpose::Decide, true);
+        answer(&engine, "a", 0);
+        assert_eq!(refusal_by_wallets(&engine).rule, "a");
+        assert!(at_once(&engine, &REQUEST).is_some());
+        for dimension in [("x", "y"), ("tenant", "barred")] {
+            assert_eq!(at_once(&engine, &REQUEST.dimensions(&[dimension])), None);
+        }
     }
 
     #[test]
@@ -317,7 +482,7 @@ mod tests {
         for change in changes {
             let engine = refusing_engine();
             change(&engine);
-            assert_eq!(engine.decide_at_once(&REQUEST), None);
+            assert_eq!(at_once(&engine, &REQUEST), None);
         }
     }
 
@@ -325,7 +490,7 @@ mod tests {
     fn only_the_refusal_of_one_token_is_repeated() {
         let engine = refusing_engine();
         for request in [REQUEST.cost(0), REQUEST.cost(2), REQUEST.peek()] {
-            assert_eq!(engine.decide_at_once(&request), None);
+            assert_eq!(at_once(&engine, &request), None);
         }
     }
 
@@ -334,7 +499,7 @@ mod tests {
         let engine = engine_with(["1/2h", "1/hour"]);
         answer(&engine, "b", 0);
         assert_eq!(refusal_by_wallets(&engine).rule, "b");
-        assert!(!engine.decide_at_once(&REQUEST).unwrap().is_allowed());
+        assert!(!at_once(&engine, &REQUEST).unwrap().is_allowed());
         answer(&engine, "a", 0);
         assert_eq!(refusal_by_wallets(&engine).rule, "a");
     }

@@ -85,7 +85,7 @@ pub type Charges<'g> = SmallVec<[Charge<'g>; 6]>;
 
 impl Charge<'_> {
     fn purse<'t>(&self, till: &'t Till) -> Option<Purse<'t>> {
-        Purse::find(till, self.terms.print?, allot_net::thread_slot)
+        Purse::find(till, self.terms.print?, allot_net::thread_slot())
     }
 
     fn pay_from_purse<'t>(&self, till: &'t Till, now: Now) -> Option<Purse<'t>> {
@@ -242,6 +242,7 @@ impl Engine {
             }
         }
         if explain {
+            till.keep_outlooks();
             for charge in charges.iter() {
                 let same_bucket = |&&(_, index): &&(_, usize)| std::ptr::eq(charges[index].slot, charge.slot);
                 self.explain(
@@ -293,7 +294,9 @@ impl Engine {
             }
             return;
         }
-        let (remaining, until_full) = purse.and_then(|purse| purse.estimate(till)).unwrap_or_else(|| {
+        let outlook = purse.and_then(|purse| purse.outlook(till));
+        let at_once = outlook.map(|(outlook, unspent)| outlook.remaining(&terms.limit, unspent, now));
+        let (remaining, until_full) = at_once.unwrap_or_else(|| {
             let mut state = state.lock();
             // The purse is read and not swept, which would send every other thread to the wallet.
             let spent_unseen = state.purse.as_ref().map_or(0, OwnPurse::tokens_spent);

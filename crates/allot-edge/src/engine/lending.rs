@@ -19,6 +19,7 @@ impl Engine {
         let mut state = slot.state.lock();
         state.sweep(now.at);
         let result = act(&mut state);
+        state.wallet.dry_until().into_iter().for_each(|until| self.refusers.note(slot.key.space.rule, until));
         self.lend(&mut state, now);
         // The answer to a report brings the driver here anyway.
         if !state.wallet.awaits_answer()
@@ -52,10 +53,11 @@ impl Engine {
             // A request that waited through a change of rules must not put the old limit back.
             if state.wallet.confirm_limit(&terms.limit, terms.rules, now)
                 && !state.is_removed
-                && state.purse.as_ref().map(OwnPurse::print) != terms.print
+                && state.purse.as_ref().and_then(OwnPurse::print) != terms.print
             {
                 state.purse = terms.print.and_then(|print| self.new_purse(print));
             }
+            state.purse.iter_mut().for_each(|purse| purse.add_user(thread_slot()));
             act(state)
         })
     }
@@ -64,7 +66,7 @@ impl Engine {
     fn lend(&self, SlotState { wallet, purse, retry_at, .. }: &mut SlotState, now: Now) {
         let retry_at = retry_at.take();
         if let Some(moving) = purse.take_if(|purse| purse.must_move()) {
-            *purse = self.new_purse(moving.print());
+            *purse = moving.print().and_then(|print| self.new_purse(print));
         }
         let Some(purse) = purse else { return };
         // Requests read the coarse clock.
@@ -78,7 +80,7 @@ impl Engine {
                 Loan::Tokens { tokens, until: early(expire_at), then_asks }
             }
         };
-        purse.refill(loan, || wallet.remaining(0, now), thread_slot);
+        purse.refill(loan, |lent| wallet.outlook(lent, now));
     }
 
     fn new_purse(&self, print: Print) -> Option<OwnPurse> {
@@ -90,8 +92,9 @@ impl Engine {
         OwnPurse::new(&rules.till, print)
     }
 
-    /// Gives back the memory of a till that has become far too large.
-    pub fn shrink_till(&self) {
+    /// Gives back the memory of replaced rules, and of a till that has become far too large.
+    pub fn tidy(&self) {
+        self.rules.tidy();
         let rules = self.rules.load();
         if rules.till.homes() > LEAST_TILL_HOMES.max(16 * self.table.len()) {
             self.replace_till(&rules.till);
@@ -102,7 +105,7 @@ impl Engine {
         if old.mark_replaced() {
             let homes = (3 * self.table.len()).next_power_of_two().max(LEAST_TILL_HOMES);
             let till = Arc::new(Till::new(homes));
-            self.rules.rcu(|rules| Rules { till: till.clone(), ..Rules::clone(rules) });
+            self.rules.replace(|rules| Rules { till: till.clone(), ..rules.clone() });
         }
     }
 }

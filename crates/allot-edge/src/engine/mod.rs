@@ -14,12 +14,15 @@ mod at_once;
 mod attic;
 mod charge;
 mod counters;
+mod current;
 mod inbox;
 mod lending;
 mod print;
 mod purse;
+mod refusers;
 mod table;
 mod till;
+mod verdict;
 mod waiter;
 mod word;
 
@@ -29,10 +32,7 @@ use std::time::Duration;
 
 use allot_lease::{Contact, Moment, Now, OVERFLOW_VALUES, Price, Wallet, seeded_hasher};
 use allot_net::Clock;
-use allot_rules::{
-    BucketKey, CompiledRule, Cursor, KeySpace, KeyValues, MAX_TOKENS, Match, Matcher, RuleBook,
-};
-use arc_swap::ArcSwap;
+use allot_rules::{BucketKey, Cursor, KeySpace, KeyValues, MAX_TOKENS, Match, Matcher, RuleBook};
 use bytemuck::zeroed_slice_box as zeroed_words;
 use once_cell::race::OnceBox;
 use tokio::sync::oneshot;
@@ -42,12 +42,15 @@ use self::charge::Terms;
 pub use self::charge::{AskState, Charge, Charges};
 use self::counters::Counters;
 pub use self::counters::Stats;
+use self::current::Current;
 use self::inbox::Inbox;
 pub use self::inbox::Mail;
 use self::print::Printer;
+use self::refusers::{Marks, Refusers};
 use self::table::Table;
 pub use self::table::{Handle, KeyRef, Pinned};
-use self::till::{Print, Till};
+use self::till::Till;
+pub use self::verdict::Verdict;
 pub use self::waiter::{Check, Pending, Purpose, Waiter};
 use crate::bounds::{self, CROWDED_WALLETS, LEAST_TILL_HOMES, SPARE_WALLETS};
 use crate::{Config, Decision, Explained, Reason, Refusal, Request};
@@ -60,14 +63,16 @@ pub struct Rules {
     pub cursor: Option<Cursor>,
     /// Counts the changes.
     changes: u32,
+    marks: Marks,
     till: Arc<Till>,
 }
 
 /// What request threads and the driver share.
 pub struct Engine {
-    rules: ArcSwap<Rules>,
+    rules: Current<Rules>,
     table: Table,
     printer: Printer,
+    refusers: Refusers,
     pub clock: Clock,
     pub ask_timeout: Duration,
     pub max_wallets: usize,
@@ -96,7 +101,14 @@ impl Engine {
         let matcher = Matcher::new(&RuleBook::default(), "", 0);
         let till = Arc::new(Till::new(LEAST_TILL_HOMES));
         let engine = Self {
-            rules: ArcSwap::from_pointee(Rules { matcher, cursor: None, changes: 0, till }),
+            rules: Current::new(Rules {
+                marks: Marks::of(&matcher),
+                matcher,
+                cursor: None,
+                changes: 0,
+                till,
+            }),
+            refusers: Refusers::new(),
             printer: Printer::new(&seeded_hasher(allot_net::random_u64())),
             table: Table::with_hasher(seeded_hasher(allot_net::random_u64())),
             clock: config.clock.clone(),
@@ -164,7 +176,7 @@ impl Engine {
     }
 
     pub fn rules(&self) -> Arc<Rules> {
-        self.rules.load_full()
+        self.rules.load().clone()
     }
 
     pub fn rule_changes(&self) -> u32 {
@@ -173,7 +185,14 @@ impl Engine {
 
     pub fn set_rules(&self, matcher: Matcher, cursor: Option<Cursor>) {
         let changes = self.rule_changes.fetch_add(1, Relaxed).wrapping_add(1);
-        self.rules.rcu(|rules| Rules { matcher: matcher.clone(), cursor, changes, till: rules.till.clone() });
+        let marks = Marks::of(&matcher);
+        self.rules.replace(|rules| Rules {
+            matcher: matcher.clone(),
+            cursor,
+            changes,
+            marks: marks.clone(),
+            till: rules.till.clone(),
+        });
     }
 
     pub fn pin(&self) -> Pinned<'_> {
@@ -272,7 +291,11 @@ impl Engine {
                     let cost = request.cost_in(rule.unit.as_deref());
                     let mut terms =
                         Terms::new(rule, limit, rules.changes, Price::new(size_of(cost), request.peek));
-                    terms.print = self.print(&rules, rule, values, request.dimensions);
+                    terms.print = self.printer.print(
+                        rules.changes,
+                        rules.matcher.variant(rule, request.dimensions),
+                        values,
+                    );
                     (terms.request, terms.is_peek, terms.is_refund) =
                         (position, request.peek, cost < Cost::default());
                     let slot = self.slot(table, KeyRef { space: rule.space, values }, &terms, now);
@@ -324,17 +347,6 @@ impl Engine {
                 self.update(made, now, |_| ());
             }
         }
-    }
-
-    #[inline(always)]
-    fn print(
-        &self,
-        rules: &Rules,
-        rule: &CompiledRule,
-        values: &[u8],
-        dimensions: &[(&str, &str)],
-    ) -> Option<Print> {
-        self.printer.print(rules.changes, rules.matcher.variant(rule, dimensions), values)
     }
 
     /// `None` if too many wait already.

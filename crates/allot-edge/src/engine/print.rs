@@ -28,7 +28,8 @@ impl Printer {
         Self { secrets: std::array::from_fn(pair) }
     }
 
-    /// `rule_changes` and `variant` settle the limit. `None` if the key is too long to have a purse.
+    /// `rule_changes` and `variant` settle the limit. `None` if the key can have no purse: it is too long, or has the
+    /// print of a free place.
     #[inline(always)]
     pub fn print(&self, rule_changes: u32, variant: u64, values: &[u8]) -> Option<Print> {
         // Keys that differ are as unlikely to be any one distance apart as to agree, so the rest is simply added.
@@ -36,12 +37,18 @@ impl Printer {
             u128::from(variant) << 64 | u128::from(u64::from(rule_changes) << 32 | values.len() as u64);
         let key = match values.len() {
             0..=BLOCK => product(ends(values), self.secrets[0]),
-            len if len <= MAX_PURSE_KEY_BYTES => (values.chunks(BLOCK).zip(self.secrets))
-                .fold(0, |sum: u128, (block, secrets)| sum.wrapping_add(product(ends(block), secrets))),
+            len if len <= MAX_PURSE_KEY_BYTES => self.of_blocks(values),
             _ => return None,
         };
-        let sum = terms.wrapping_add(key);
-        Some(Print(sum as u64, (sum >> 64) as u64))
+        terms.wrapping_add(key).try_into().ok().map(Print)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn of_blocks(&self, values: &[u8]) -> u128 {
+        let products =
+            values.chunks(BLOCK).zip(&self.secrets).map(|(block, &secrets)| product(ends(block), secrets));
+        products.fold(0, u128::wrapping_add)
     }
 }
 
@@ -55,8 +62,7 @@ mod tests {
     fn every_part_of_the_input_changes_the_print() {
         let printer = Printer::new(&allot_lease::seeded_hasher(1));
         let mut seen = HashSet::new();
-        let mut is_new =
-            |print: Option<Print>| print.is_some_and(|Print(low, high)| seen.insert((low, high)));
+        let mut is_new = |print: Option<Print>| print.is_some_and(|Print(print)| seen.insert(print));
         for len in 0..=MAX_PURSE_KEY_BYTES {
             let zeros = vec![0; len];
             for (rule_changes, variant) in [(0, 0), (1, 0), (0, 1), (0, 1 << 32)] {

@@ -4,15 +4,19 @@
 //! wallet's logic always sees every token, and a thread to which the purse has no answer goes to the wallet.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use allot_lease::{Moment, Price};
+use allot_lease::{Moment, Outlook, Price};
 
 use super::atomic::AtomicU64;
 use super::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use super::bounds::{COLLISIONS_BEFORE_STRIPING, PURSE_STRIPES};
-use super::till::{Place, Print, Stripes, Till};
+use super::bounds::{COLLISIONS_BEFORE_STRIPING, PURSE_STRIPES, REQUESTS_BEFORE_STRIPING};
+use super::till::{Place, Print, Till};
 use super::word::{Tag, Word};
+
+/// Well under the shortest pause that a wallet takes for the end of its traffic.
+const STRIPED_REFUSAL_SLACK_NS: u64 = 16_000_000;
+
+const _: () = assert!(PURSE_STRIPES <= u16::BITS as usize);
 
 /// What a wallet puts in its purse.
 #[derive(Clone, Copy, Debug)]
@@ -48,17 +52,21 @@ const fn change(price: Price, is_peek: bool) -> u64 {
 }
 
 impl<'t> Purse<'t> {
-    /// `thread` gives the caller's number, and is called only if the purse is striped.
     #[inline(always)]
-    pub fn find(till: &'t Till, print: Print, thread: impl FnOnce() -> usize) -> Option<Self> {
+    pub fn find(till: &'t Till, print: Print, thread: usize) -> Option<Self> {
         let (place, home) = till.find(print)?;
         if home.kind() != Word::STRIPED {
             return Some(Self { place, word: place.word(), seen: home });
         }
-        let word = &*till.stripes(home.amount())?.words[thread() % PURSE_STRIPES];
+        let word = till.stripe(home.amount(), thread)?;
         let seen = Word(word.load(Acquire));
         // Or the stripes may have gone to another purse.
         (place.word().load(Acquire) == home.0).then_some(Self { place, word, seen })
+    }
+
+    #[inline(always)]
+    fn is_striped(&self) -> bool {
+        !std::ptr::eq(self.word, self.place.word())
     }
 
     #[inline(always)]
@@ -68,7 +76,7 @@ impl<'t> Purse<'t> {
 
     #[inline(always)]
     pub fn can_pay(&self, price: Price, now: Moment) -> bool {
-        self.seen.tokens() >= price.needs && now < self.tag().ends_at()
+        self.seen.has_tokens(price.needs) && self.tag().lasts(now)
     }
 
     /// Whether the wallet would do something other than refuse one token.
@@ -81,7 +89,7 @@ impl<'t> Purse<'t> {
     #[inline(always)]
     pub fn retry_at(&self, now: Moment) -> Option<Moment> {
         let tag = self.tag();
-        (self.seen.kind() == Word::REFUSES && now < tag.ends_at()).then(|| tag.after(self.seen.amount()))
+        (self.seen.kind() == Word::REFUSES && tag.lasts(now)).then(|| tag.after(self.seen.amount()))
     }
 
     /// Pays for one request, or for none if `is_peek`, from a purse that [`can_pay`](Self::can_pay).
@@ -102,9 +110,11 @@ impl<'t> Purse<'t> {
     /// Returns whether the refusal was still there to be repeated.
     #[inline(always)]
     pub fn count_refusal(&self, now: Moment) -> bool {
-        // The coarse clock moves seldom, so this seldom writes.
+        // The coarse clock moves seldom, so this seldom writes. Where that costs other threads a cache miss, the
+        // time may fall further behind.
         let tag = self.tag();
-        if tag.with_refusal(now) != tag {
+        let slack = if self.is_striped() { STRIPED_REFUSAL_SLACK_NS } else { 0 };
+        if tag.lacks_refusal(now, slack) {
             _ = self.place.tag().compare_exchange(tag.0, tag.with_refusal(now).0, AcqRel, Relaxed);
         }
         self.add(Word::ONE_REQUEST, 0)
@@ -122,11 +132,11 @@ impl<'t> Purse<'t> {
 
     /// Gives up once the purse has earned stripes, since only its wallet can make them.
     #[cold]
-    fn add_after_collision(&self, newer: Word, change: u64, needs: u64) -> bool {
+    fn add_after_collision(self, newer: Word, change: u64, needs: u64) -> bool {
         if !newer.is_same_loan(self.seen) || newer.tokens() < needs {
             return false;
         }
-        if std::ptr::eq(self.word, self.place.word()) {
+        if !self.is_striped() {
             let tag = self.tag();
             _ = self.place.tag().compare_exchange(tag.0, tag.with_collision().0, AcqRel, Relaxed);
             if tag.collisions() + 1 >= COLLISIONS_BEFORE_STRIPING {
@@ -140,11 +150,15 @@ impl<'t> Purse<'t> {
         self.word.fetch_update(AcqRel, Acquire, add).is_ok()
     }
 
-    /// The bucket's tokens and the time until it is full, as of the last refill. Only a striped purse keeps them.
-    pub fn estimate(self, till: &Till) -> Option<(u64, Duration)> {
-        let home = Some(Word(self.place.word().load(Acquire))).filter(|it| it.kind() == Word::STRIPED)?;
-        let Stripes { remaining, until_full_ns, .. } = till.stripes(home.amount())?;
-        Some((remaining.load(Relaxed), Duration::from_nanos(until_full_ns.load(Relaxed))))
+    /// The wallet's outlook and the tokens left, if the purse has any and has not been swept since it was found.
+    /// Other stripes are taken to have as many left as this thread's.
+    #[inline]
+    pub fn outlook(&self, till: &Till) -> Option<(Outlook, u64)> {
+        let words = till.outlook(self.place).filter(|_| self.seen.has_tokens(1))?;
+        let outlook = Outlook::from_words(words.each_ref().map(|word| word.load(Acquire)))?;
+        let stripes = if self.is_striped() { Word(self.place.word().load(Acquire)).count() } else { 1 };
+        let is_current = Word(self.word.load(Acquire)).is_same_loan(self.seen);
+        is_current.then_some((outlook, self.seen.tokens() * u64::from(stripes)))
     }
 }
 
@@ -155,6 +169,9 @@ pub struct OwnPurse {
     place: u32,
     /// What it was last given.
     lent: u32,
+    is_busy: bool,
+    /// A bit for each stripe whose threads have used the purse lately. Only those are filled.
+    users: u16,
 }
 
 impl OwnPurse {
@@ -162,14 +179,14 @@ impl OwnPurse {
     pub fn new(till: &Arc<Till>, print: Print) -> Option<Self> {
         let place = till.take(print)?;
         till.place(place).tag().store(0, Release);
-        Some(Self { till: till.clone(), place: place as u32, lent: 0 })
+        Some(Self { till: till.clone(), place: place as u32, lent: 0, is_busy: false, users: 0 })
     }
 
     fn place(&self) -> Place<'_> {
         self.till.place(self.place as usize)
     }
 
-    pub fn print(&self) -> Print {
+    pub fn print(&self) -> Option<Print> {
         self.place().print()
     }
 
@@ -182,77 +199,85 @@ impl OwnPurse {
         (home.kind() == Word::STRIPED).then_some(home.amount())
     }
 
-    fn stripes(&self) -> Option<&Stripes> {
-        self.till.stripes(self.stripes_number()?)
+    /// The words that can hold anything, each with the bits of those who use it.
+    fn words(&self) -> impl Iterator<Item = (u16, &AtomicU64)> {
+        let stripes = self.stripes_number();
+        let mut left = if stripes.is_some() { self.users } else { 1 };
+        std::iter::from_fn(move || {
+            let stripe = std::num::NonZero::new(left)?.trailing_zeros();
+            left &= left - 1;
+            Some(match stripes {
+                Some(number) => (1 << stripe, self.till.stripe(number, stripe as usize)?),
+                None => (self.users, self.place().word()),
+            })
+        })
     }
 
-    fn words(&self) -> impl Iterator<Item = &AtomicU64> {
-        let stripes = self.stripes();
-        let own = stripes.is_none().then(|| self.place().word());
-        stripes.into_iter().flat_map(|stripes| &stripes.words).map(|word| &**word).chain(own)
+    /// Has the next refill provide for this thread.
+    pub const fn add_user(&mut self, thread: usize) {
+        self.users |= 1 << (thread % PURSE_STRIPES);
     }
 
     /// What a sweep would find spent, give or take what other threads are doing.
     pub fn tokens_spent(&self) -> u64 {
-        u64::from(self.lent).saturating_sub(self.words().map(|word| Word(word.load(Relaxed)).tokens()).sum())
+        let left = self.words().map(|(_, word)| Word(word.load(Relaxed)).tokens()).sum();
+        u64::from(self.lent).saturating_sub(left)
     }
 
     /// Empties the purse.
     pub fn sweep(&mut self) -> Swept {
         let mut swept = Swept { tokens_spent: std::mem::take(&mut self.lent).into(), ..Swept::default() };
-        for word in self.words() {
+        let mut active = 0;
+        for (users, word) in self.words() {
             // Spenders never change the generation.
             let word = Word(word.swap(Word(word.load(Relaxed)).next(Word::SHUT, 0).0, AcqRel));
             swept.tokens_spent -= word.tokens();
             let count = if word.kind() == Word::REFUSES { &mut swept.refusals } else { &mut swept.requests };
             *count += u32::from(word.count());
+            active |= if word.count() > 0 { users } else { 0 };
         }
-        Swept { refused_at: Tag(self.place().tag().load(Acquire)).refused_at(), ..swept }
+        let tag = Tag(self.place().tag().load(Acquire));
+        self.is_busy |= tag.collisions() >= COLLISIONS_BEFORE_STRIPING;
+        if swept.requests + swept.refusals >= REQUESTS_BEFORE_STRIPING {
+            (self.is_busy, self.users) = (true, active);
+        }
+        Swept { refused_at: tag.refused_at(), ..swept }
     }
 
-    /// Fills a purse that has been swept.
-    pub fn refill(
-        &mut self,
-        loan: Loan,
-        estimate: impl FnOnce() -> (u64, Duration),
-        thread: impl FnOnce() -> usize,
-    ) {
+    /// Fills a purse that has been swept. `outlook` is told how many tokens it took.
+    pub fn refill(&mut self, loan: Loan, outlook: impl FnOnce(u64) -> Option<Outlook>) {
+        let next = |word: &AtomicU64, kind, amount| Word(word.load(Relaxed)).next(kind, amount).0;
+        let (place, mut words) = (self.till.place(self.place as usize), 1);
+        let stripes = self.stripes_number().or_else(|| self.is_busy.then(|| self.till.take_stripes())?);
+        if let Some(number) = stripes {
+            words = self.users.count_ones();
+            let home = Word(place.word().load(Relaxed));
+            // Every spender reads these, so an idle write would cost each of them a cache miss.
+            if home.kind() != Word::STRIPED || u32::from(home.count()) != words {
+                let counted = u64::from(words) * Word::ONE_REQUEST;
+                place.word().store(next(place.word(), Word::STRIPED, number) + counted, Release);
+            }
+        }
         let (Loan::Tokens { until, .. } | Loan::Refusal { until, .. }) = loan;
         let tag = Tag::ending(until);
+        if place.tag().load(Acquire) != tag.0 {
+            place.tag().store(tag.0, Release);
+        }
         let (kind, amount) = match loan {
             Loan::Tokens { tokens, then_asks, .. } => {
-                self.lent = tokens.try_into().unwrap_or(u32::MAX);
-                (if then_asks { Word::PAYS_OR_ASKS } else { Word::PAYS }, self.lent)
+                let each = u32::try_from(tokens).unwrap_or(u32::MAX).checked_div(words).unwrap_or(0);
+                self.lent = each * words;
+                (if then_asks { Word::PAYS_OR_ASKS } else { Word::PAYS }, each)
             }
             Loan::Refusal { retry_at, .. } => {
                 tag.ticks_until(retry_at).map_or((Word::SHUT, 0), |ticks| (Word::REFUSES, ticks))
             }
         };
-        let fill = |word: &AtomicU64, kind, amount| {
-            word.store(Word(word.load(Relaxed)).next(kind, amount).0, Release);
-        };
-        let (place, mut stripes) = (self.place(), self.stripes_number());
-        // Every spender reads the tag, so an idle write would cost each of them a cache miss.
-        let old_tag = Tag(place.tag().load(Acquire));
-        if old_tag != tag {
-            place.tag().store(tag.0, Release);
+        if let Some(kept) = self.till.outlook(place).filter(|_| self.lent > 0) {
+            let words = outlook(self.lent.into()).map(Outlook::to_words).unwrap_or_default();
+            kept.iter().zip(words).for_each(|(kept, word)| kept.store(word, Release));
         }
-        if stripes.is_none() && old_tag.collisions() >= COLLISIONS_BEFORE_STRIPING {
-            stripes = self.till.take_stripes().inspect(|&number| fill(place.word(), Word::STRIPED, number));
-        }
-        let Some(stripes) = stripes.and_then(|number| self.till.stripes(number)) else {
-            return fill(place.word(), kind, amount);
-        };
-        let (remaining, until_full) = estimate();
-        stripes.remaining.store(remaining, Relaxed);
-        stripes.until_full_ns.store(until_full.as_nanos().try_into().unwrap_or(u64::MAX), Relaxed);
-        // The caller ran out, so it gets half, and the rest is spread.
-        let (own, count) = (thread() % PURSE_STRIPES, PURSE_STRIPES as u32);
-        let each = if kind == Word::REFUSES { amount } else { amount / (2 * count) };
-        let own_amount = if kind == Word::REFUSES { amount } else { amount - each * (count - 1) };
-        for (index, word) in stripes.words.iter().enumerate() {
-            fill(word, kind, if index == own { own_amount } else { each });
-        }
+        self.words().for_each(|(_, word)| word.store(next(word, kind, amount), Release));
     }
 }
 

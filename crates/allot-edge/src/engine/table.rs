@@ -10,6 +10,7 @@ use allot_rules::{BucketKey, KeySpace, same_bytes};
 use foldhash::fast::SeedableRandomState;
 use papaya::Equivalent;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::purse::OwnPurse;
 
@@ -94,9 +95,10 @@ impl Hash for Handle {
 }
 
 /// A key that borrows its values from the request.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyRef<'a> {
     pub space: KeySpace,
+    #[serde(with = "serde_bytes")]
     pub values: &'a [u8],
 }
 

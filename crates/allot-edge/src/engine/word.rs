@@ -25,7 +25,7 @@ impl Word {
     pub const FREE: u8 = 0;
     /// Its wallet is locked, or has nothing to say.
     pub const SHUT: u8 = 1;
-    /// The amount is the number of the stripes that stand in for this word.
+    /// The amount is the number of the stripes that stand in for this word, and the count how many are filled.
     pub const STRIPED: u8 = 2;
     /// The amount is the ticks from the end of the loan until a retry can succeed.
     pub const REFUSES: u8 = 3;
@@ -52,6 +52,12 @@ impl Word {
     #[inline(always)]
     pub const fn tokens(self) -> u64 {
         if self.kind() >= Self::PAYS { self.amount() as u64 } else { 0 }
+    }
+
+    /// `tokens` is at least one.
+    #[inline(always)]
+    pub const fn has_tokens(self, tokens: u64) -> bool {
+        self.kind() >= Self::PAYS && self.amount() as u64 >= tokens
     }
 
     #[inline(always)]
@@ -89,6 +95,11 @@ impl Tag {
         Moment(Self::ending(Moment(self.0)).0)
     }
 
+    #[inline(always)]
+    pub const fn lasts(self, now: Moment) -> bool {
+        now.0 | ((1 << TICK_BITS) - 1) < self.0
+    }
+
     /// Rounds up. `None` if that is too many for a word.
     pub fn ticks_until(self, at: Moment) -> Option<u32> {
         at.0.saturating_sub(self.ends_at().0).div_ceil(1 << TICK_BITS).try_into().ok()
@@ -105,6 +116,14 @@ impl Tag {
         Self(self.0 & !Self::REFUSED | (before << Self::REFUSED_SHIFT).min(Self::REFUSED))
     }
 
+    /// Whether the last refusal that the tag knows of was in another tick than `now`, and over `slack_ns` before it.
+    #[inline(always)]
+    pub fn lacks_refusal(self, now: Moment, slack_ns: u64) -> bool {
+        (self.0 & Self::REFUSED == 0 || self.refused_at().0 + slack_ns <= now.0)
+            && self.with_refusal(now) != self
+    }
+
+    #[inline(always)]
     pub const fn refused_at(self) -> Moment {
         Moment(self.ends_at().0.saturating_sub((self.0 & Self::REFUSED) >> Self::REFUSED_SHIFT << TICK_BITS))
     }

@@ -66,7 +66,7 @@ impl IdleWallets {
                 }
             }
         }
-        engine.shrink_till();
+        engine.tidy();
         if self.queue.len() < self.queue.capacity() / 4 {
             self.queue.shrink_to(2 * self.queue.len());
         }

@@ -12,6 +12,7 @@
 mod demand;
 mod float;
 mod outage;
+mod outlook;
 mod renewal;
 mod resting;
 
@@ -22,6 +23,7 @@ use allot_rules::Limit;
 use self::demand::Demand;
 use self::float::Float;
 use self::outage::Outage;
+pub use self::outlook::Outlook;
 pub use self::renewal::Sent;
 pub use self::resting::Resting;
 use crate::bounds::{BUSY_REPORT_WITHIN, PACE_EVERY, SHADOW_REPORT_WITHIN};
@@ -472,14 +474,6 @@ impl Wallet {
             self.heard.advance(&budget, now, Micro::ZERO);
             (self.heard, budget)
         })
-    }
-
-    /// Estimates of the tokens left in the bucket, and of the time until it is full. `spent_unseen` is what
-    /// the engine has spent of lent tokens.
-    pub fn remaining(&mut self, spent_unseen: u64, now: Now) -> (u64, Duration) {
-        let (mut meter, budget) = self.meter(now);
-        meter.spend(-Micro::tokens(self.tokens.saturating_sub(spent_unseen)));
-        (meter.level(&budget).whole(), meter.time_until_full(&budget))
     }
 
     pub fn take_tally(&mut self) -> Tally {

@@ -1,6 +1,7 @@
 //! What is left of a wallet that has gone quiet. Most wallets of a long limit are in this state most of the time.
 
 use allot_rules::Limit;
+use serde::{Deserialize, Serialize};
 
 use super::Wallet;
 use crate::bounds::{RETURN_IDLE_AFTER, SHARE_IDLE_AFTER};
@@ -8,7 +9,7 @@ use crate::meter::Meter;
 use crate::units::{Moment, Now, Share};
 
 /// The balance that a wallet last heard, which is all that a new one would not know.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resting {
     limit: Limit,
     heard: Meter,

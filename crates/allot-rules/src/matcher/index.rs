@@ -25,7 +25,8 @@ const FIELDS_TRIED: usize = 4;
 /// A rule with a list of patterns goes under several children. This keeps lists from multiplying.
 const MAX_COPIES: usize = 64;
 
-pub(super) type Candidates = SmallVec<[u32; 128]>;
+/// Room for the numbers of the rules that a request may match.
+pub type Shortlist = SmallVec<[u32; 128]>;
 
 pub(super) struct Index {
     /// The rules that no branch narrows.
@@ -73,7 +74,7 @@ impl Part {
 }
 
 impl Index {
-    /// `rules` pairs each rule with the number that [`Self::candidates`] gives for it.
+    /// `rules` pairs each rule with the number that [`Self::candidates`] gives for it. Each node keeps their order.
     pub fn new(rules: &[(u32, &Rule)], book: &RuleBook) -> Self {
         let needs: Vec<Needs> = rules.iter().map(|(_, rule)| needs_of(rule, book)).collect();
         let members =
@@ -113,7 +114,7 @@ impl Index {
         &'a self,
         api: &str,
         dimensions: Dimensions,
-        found: &'a mut Candidates,
+        found: &'a mut Shortlist,
     ) -> &'a [u32] {
         if self.branches.is_empty() {
             return &self.rules;
@@ -122,7 +123,7 @@ impl Index {
         found
     }
 
-    fn gather(&self, api: &str, dimensions: Dimensions, found: &mut Candidates) {
+    fn gather(&self, api: &str, dimensions: Dimensions, found: &mut Shortlist) {
         self.rules.iter().for_each(|&number| found.push(number));
         for branch in &self.branches {
             let key = match (&branch.dimension, branch.part) {

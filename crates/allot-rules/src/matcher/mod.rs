@@ -14,7 +14,7 @@ mod text;
 
 use std::sync::Arc;
 
-use index::Candidates;
+pub use index::Shortlist;
 pub use lookup::{Bucket, LookupError};
 use overrides::Overrides;
 use program::{Entry, Layer, Program, Twin};
@@ -92,13 +92,32 @@ pub struct Matcher {
     region: Name,
 }
 
-/// A rule that applies to a request, before the limit is looked up. With many tenants that is most of the cost.
+/// A rule that may apply to a request.
 #[derive(Clone, Copy)]
-pub struct Selected<'m, 'a> {
-    pub rule: &'m CompiledRule,
-    entry: &'m Entry,
-    /// `None` if the request lacks a `per` dimension.
-    values: Option<&'a [u8]>,
+pub struct Candidate<'m>(&'m Entry);
+
+impl<'m> Candidate<'m> {
+    #[inline(always)]
+    pub const fn rule(self) -> &'m CompiledRule {
+        &self.0.rule
+    }
+
+    #[inline(always)]
+    pub fn applies(self, api: &str, dimensions: Dimensions) -> bool {
+        self.0.selector.selects(api, dimensions)
+    }
+}
+
+/// What [`Matcher::glance`] makes of a rule.
+pub enum Glance<'a> {
+    DoesNotApply,
+    Key { values: &'a [u8], variant: u64 },
+    Unclear,
+}
+
+#[inline(always)]
+fn variant(rule: &CompiledRule, claimed_template: u32) -> u64 {
+    u64::from(rule.index) << 32 | u64::from(claimed_template)
 }
 
 impl Matcher {
@@ -159,37 +178,38 @@ impl Matcher {
         dimensions: Dimensions,
         mut each: impl FnMut(Match<'m, '_>),
     ) {
-        self.select(service, api, dimensions, |selected| self.resolve(selected, dimensions, &mut each));
-    }
-
-    /// The first half of [`visit`](Self::visit), for a caller that knows the limits already.
-    #[inline(always)]
-    pub fn select<'m>(
-        &'m self,
-        service: &str,
-        api: &str,
-        dimensions: Dimensions,
-        mut each: impl FnMut(Selected<'m, '_>),
-    ) {
-        let Some(index) = self.program.services.get::<false>(service.as_bytes()) else { return };
-        let (mut scratch, mut found) = (Scratch::new(), Candidates::new());
-        let entries = &*self.program.entries;
-        for &number in index.candidates(api, dimensions, &mut found) {
-            let entry = &entries[number as usize];
-            if entry.selector.selects(api, dimensions) {
-                let values = entry.key.values(dimensions, &mut scratch).ok();
-                each(Selected { rule: &entry.rule, entry, values });
+        for candidate in self.candidates(service, api, dimensions, &mut Shortlist::new()) {
+            if candidate.applies(api, dimensions) {
+                self.resolve(candidate, dimensions, &mut each);
             }
         }
     }
 
-    fn resolve<'m>(
+    /// The first step of [`visit`](Self::visit), for a caller that knows the limits already. With many tenants,
+    /// looking those up is most of the cost.
+    #[inline(always)]
+    pub fn candidates<'m: 'r, 'r>(
         &'m self,
-        Selected { rule, entry, values }: Selected<'m, '_>,
+        service: &str,
+        api: &str,
+        dimensions: Dimensions,
+        room: &'r mut Shortlist,
+    ) -> impl Iterator<Item = Candidate<'m>> + Clone + use<'m, 'r> {
+        let index = self.program.services.get::<false>(service.as_bytes());
+        let entries = &*self.program.entries;
+        let numbers = index.map_or(&[][..], |index| index.candidates(api, dimensions, room));
+        numbers.iter().map(move |&number| Candidate(&entries[number as usize]))
+    }
+
+    /// The last step of [`visit`](Self::visit), for a rule that applies.
+    pub fn resolve<'m>(
+        &'m self,
+        Candidate(entry): Candidate<'m>,
         dimensions: Dimensions,
         mut each: impl FnMut(Match<'m, '_>),
     ) {
-        let Some(values) = values else {
+        let (rule, mut scratch) = (&entry.rule, Scratch::new());
+        let Ok(values) = entry.key.values(dimensions, &mut scratch) else {
             let refuses = entry.key.on_missing == OnMissing::Refuse && !self.is_disabled(rule.index);
             return each(if refuses { Match::Missing { rule } } else { Match::Skipped { rule } });
         };
@@ -206,10 +226,52 @@ impl Matcher {
         }
     }
 
-    /// The key's values, if [`visit`](Self::visit) would give the one bucket with them, or nothing.
+    /// Reads the key's values, if [`resolve`](Self::resolve) would give the one bucket with them, or nothing.
     #[inline(always)]
-    pub fn only_bucket<'a>(&self, selected: Selected<'_, 'a>) -> Option<&'a [u8]> {
-        selected.values.filter(|_| selected.entry.twin < self.differing_twins)
+    pub fn read_only_key<T>(
+        &self,
+        Candidate(entry): Candidate<'_>,
+        dimensions: Dimensions,
+        read: impl FnOnce(&[u8]) -> Option<T>,
+    ) -> Option<T> {
+        let mut scratch = Scratch::new();
+        read(entry.key.values(dimensions, &mut scratch).ok().filter(|_| entry.twin < self.differing_twins)?)
+    }
+
+    /// What [`Candidate::applies`], [`read_only_key`](Self::read_only_key) and [`variant`](Self::variant) give for a
+    /// rule of the usual kind: enforced, counting requests, with one plain dimension in its key at most.
+    #[inline(always)]
+    pub fn glance<'a>(
+        &self,
+        Candidate(entry): Candidate<'_>,
+        api: &str,
+        dimensions: Dimensions<'a>,
+    ) -> Glance<'a> {
+        if entry.unusual_from >= self.differing_twins {
+            return Glance::Unclear;
+        }
+        match entry.selector.glance(api, dimensions) {
+            Some(true) => {}
+            Some(false) => return Glance::DoesNotApply,
+            None => return Glance::Unclear,
+        }
+        let claims = entry.rule.has_templates && self.program.template_dimension.find(dimensions).is_some();
+        match entry.key.as_given(dimensions) {
+            Some(values) if !claims => Glance::Key { values, variant: variant(&entry.rule, NO_TEMPLATE) },
+            _ => Glance::Unclear,
+        }
+    }
+
+    /// Whether all that the rule can do to a request that costs one token is to spend it, or to find a bucket empty.
+    pub fn is_plain(&self, rule: &CompiledRule) -> bool {
+        let entry = &self.program.entries[rule.index as usize];
+        let mut layers = entry.templates.iter().map(|(_, layer)| layer).chain([&entry.own]);
+        rule.unit.is_none()
+            && !rule.space.shadow
+            && entry.key.on_missing != OnMissing::Refuse
+            && !self.tenants.any_overrides(rule.index)
+            && !self.overrides.cover(rule.index)
+            && layers.all(|layer| layer.compiled.is_none_or(|it| it.limit.count > 0 && it.limit.burst > 0))
     }
 
     /// All that a bucket's limit depends on, besides this matcher and the key's values: the rule, and the template
@@ -217,7 +279,7 @@ impl Matcher {
     #[inline(always)]
     pub fn variant(&self, rule: &CompiledRule, dimensions: Dimensions) -> u64 {
         let claim = if rule.has_templates { self.claimed_template(dimensions) } else { NO_TEMPLATE };
-        u64::from(rule.index) << 32 | u64::from(claim)
+        variant(rule, claim)
     }
 
     /// The winner among the rule's own limit, the template's and the tenant's.

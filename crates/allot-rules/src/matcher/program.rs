@@ -6,7 +6,7 @@ use super::index::Index;
 use super::select::{Dimension, KeyPlan, Selector};
 use super::text::ByName;
 use super::{CompiledLimit, CompiledRule, LimitSource};
-use crate::{KeySpace, LimitSpec, Name, OnOutage, Rule, RuleBook, RuleVersion, Staged};
+use crate::{KeySpace, Limit, LimitSpec, Name, OnOutage, Rule, RuleBook, RuleVersion, Staged};
 use crate::{TEMPLATE_DIMENSION, TENANT_DIMENSION};
 
 /// The value of `staged` in the enforced world, then in the shadow world.
@@ -42,6 +42,8 @@ pub(super) struct Entry {
     /// Where the first few templates are in `templates`, which spares most books the search. `u8::MAX` is absent.
     template_places: [u8; 16],
     pub twin: Twin,
+    /// The same, or the greatest if the rule is not of the kind that a glance settles. That saves a test.
+    pub unusual_from: Twin,
 }
 
 /// Whether the next entry is this rule in the shadow world, with the same requests in the same buckets.
@@ -118,6 +120,15 @@ impl Program {
             }
             program.by_name.insert(name.clone(), numbers);
         }
+        // The likeliest to refuse go first, which spares a refused request the rest.
+        for rules in services.values_mut() {
+            rules.sort_by_cached_key(|&(number, rule)| {
+                let own = program.entries[number as usize].own.compiled;
+                let per_hour =
+                    |limit: Limit| limit.count.saturating_mul(3600) / limit.period.nominal_seconds();
+                (own.map_or(u64::MAX, |own| per_hour(own.limit)), rule.per.is_empty())
+            });
+        }
         program.services =
             services.iter().map(|(service, rules)| (service, Index::new(rules, book))).collect();
         program.add_templates(book);
@@ -142,6 +153,7 @@ impl Program {
             index,
             has_templates: false,
         };
+        let is_usual = !shadow && rule.unit.is_none();
         self.entries.push(Entry {
             rule: compiled,
             selector: Selector::new(rule, book),
@@ -152,6 +164,7 @@ impl Program {
             templates: Vec::new(),
             template_places: [u8::MAX; _],
             twin,
+            unusual_from: if is_usual { twin } else { Twin::NewVersion },
         });
         index
     }

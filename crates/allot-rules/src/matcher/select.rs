@@ -11,12 +11,7 @@ pub(super) type Dimensions<'a> = &'a [(&'a str, &'a str)];
 /// Of a dimension that is given twice, the first counts.
 #[inline(always)]
 fn find<'a>(wanted: &Known, dimensions: Dimensions<'a>) -> Option<&'a str> {
-    for (name, value) in dimensions {
-        if wanted.is::<false>(name.as_bytes()) {
-            return Some(value);
-        }
-    }
-    None
+    wanted.find_in(dimensions).copied()
 }
 
 pub(super) struct Dimension {
@@ -171,12 +166,21 @@ impl Test {
     }
 }
 
+/// By far the most common condition: one dimension has one value.
+struct Equals {
+    name: Known,
+    value: Known,
+}
+
+impl Equals {
+    #[inline(always)]
+    fn holds(&self, dimensions: Dimensions) -> bool {
+        matches!(find(&self.name, dimensions), Some(given) if self.value.is::<false>(given.as_bytes()))
+    }
+}
+
 enum CompiledCondition {
-    /// By far the most common: one dimension has one value.
-    Equals {
-        name: Known,
-        value: Known,
-    },
+    Equals(Equals),
     Clauses(Box<[Box<[Test]>]>),
 }
 
@@ -189,22 +193,17 @@ impl CompiledCondition {
             && let [Test { dimension, accepted: Accepted::Text(Patterns::Exact(value)) }] = &**clause
             && dimension.kind == DimensionType::Exact
         {
-            return Some(Self::Equals { name: dimension.name.clone(), value: value.clone() });
+            return Some(Self::Equals(Equals { name: dimension.name.clone(), value: value.clone() }));
         }
         (!clauses.is_empty()).then_some(Self::Clauses(clauses))
     }
 
-    #[inline(always)]
     fn holds(&self, dimensions: Dimensions) -> bool {
-        #[inline(never)]
-        fn any_holds(clauses: &[Box<[Test]>], dimensions: Dimensions) -> bool {
-            clauses.iter().any(|clause| clause.iter().all(|test| test.holds(dimensions)))
-        }
         match self {
-            Self::Equals { name, value } => {
-                matches!(find(name, dimensions), Some(given) if value.is::<false>(given.as_bytes()))
+            Self::Equals(equals) => equals.holds(dimensions),
+            Self::Clauses(clauses) => {
+                clauses.iter().any(|clause| clause.iter().all(|test| test.holds(dimensions)))
             }
-            Self::Clauses(clauses) => any_holds(clauses, dimensions),
         }
     }
 }
@@ -241,8 +240,26 @@ impl Selector {
     /// The API is matched in any case: many servers route `/LOGIN` as `/login`, and that must not dodge a rule.
     #[inline(always)]
     pub fn selects(&self, api: &str, dimensions: Dimensions) -> bool {
-        !(matches!(&self.api_start, Some(start) if !start.starts(api.as_bytes()))
-            || matches!(&self.rest, Some(rest) if !rest.pass(api, dimensions)))
+        self.glance(api, dimensions)
+            .unwrap_or_else(|| self.rest.as_ref().is_none_or(|rest| rest.pass(api, dimensions)))
+    }
+
+    /// The same, unless it takes a call to tell.
+    #[inline(always)]
+    pub fn glance(&self, api: &str, dimensions: Dimensions) -> Option<bool> {
+        if matches!(&self.api_start, Some(start) if !start.starts(api.as_bytes())) {
+            return Some(false);
+        }
+        match self.rest.as_deref() {
+            None => Some(true),
+            Some(Tests { api: None, when: Some(CompiledCondition::Equals(when)), unless: None }) => {
+                Some(when.holds(dimensions))
+            }
+            Some(Tests { api: None, when: None, unless: Some(CompiledCondition::Equals(unless)) }) => {
+                Some(!unless.holds(dimensions))
+            }
+            Some(_) => None,
+        }
     }
 }
 
@@ -280,19 +297,19 @@ impl KeyPlan {
         dimensions: Dimensions<'a>,
         scratch: &'a mut Scratch,
     ) -> Result<&'a [u8], usize> {
-        if self.per.is_empty() {
-            return Ok(&[]);
+        self.as_given(dimensions).map_or_else(|| self.build(dimensions, scratch), Ok)
+    }
+
+    /// The key's values, if they need no building.
+    #[inline(always)]
+    pub fn as_given<'a>(&self, dimensions: Dimensions<'a>) -> Option<&'a [u8]> {
+        match &self.verbatim {
+            Some(name) => find(name, dimensions).map(str::as_bytes),
+            None => self.per.is_empty().then_some(&[]),
         }
-        if let Some(name) = &self.verbatim
-            && let Some(value) = find(name, dimensions)
-        {
-            return Ok(value.as_bytes());
-        }
-        self.build(dimensions, scratch)
     }
 
     fn build<'a>(&self, dimensions: Dimensions, key: &'a mut Scratch) -> Result<&'a [u8], usize> {
-        key.clear();
         for (position, dimension) in self.per.iter().enumerate() {
             if position > 0 {
                 key.push(VALUE_SEPARATOR);

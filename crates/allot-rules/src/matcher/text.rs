@@ -73,6 +73,23 @@ impl Known {
         }
     }
 
+    /// The value of the first pair that has this name.
+    #[inline(always)]
+    pub fn find_in<'a, T>(&self, pairs: &'a [(&str, T)]) -> Option<&'a T> {
+        let mut same_length = pairs.iter().filter(|(name, _)| name.len() == self.len);
+        #[allow(
+            clippy::match_same_arms,
+            reason = "each arm compiles to a loop with no further test of the length"
+        )]
+        let found = match self.len {
+            4..8 => same_length.find(|(name, _)| ends(name.as_bytes()) == self.head),
+            8..=CHUNK => same_length.find(|(name, _)| ends(name.as_bytes()) == self.head),
+            _ => same_length.find(|(name, _)| self.is::<false>(name.as_bytes())),
+        };
+        found.map(|(_, value)| value)
+    }
+
+    #[cold]
     #[inline(never)]
     fn is_long<const ANY_CASE: bool>(&self, value: &[u8]) -> bool {
         let (head, tail) = value.split_at(CHUNK);
