@@ -22,6 +22,7 @@ mod usage;
 mod yaml;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -74,9 +75,19 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// The allocator gives freed memory back only as it is used, so a process that went quiet would keep its peak.
+fn give_back_freed_memory() {
+    const EVERY: Duration = Duration::from_secs(2);
+    loop {
+        std::thread::sleep(EVERY);
+        mimalloc::collect(true);
+    }
+}
+
 #[tokio::main]
 async fn main() -> ExitCode {
     let Cli { output, command } = Cli::parse();
+    std::thread::spawn(give_back_freed_memory);
     let outcome = match command {
         Command::Edge(args) => args.run().await,
         Command::Check(args) => args.run(output).await,

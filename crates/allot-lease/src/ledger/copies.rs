@@ -12,6 +12,9 @@ use hashbrown::HashTable;
 
 use super::working::{Copy, Place};
 
+/// So many copies are also moved in well under a heartbeat.
+const LEAST_WORTH_COMPACTING: usize = 16_384;
+
 #[derive(Debug)]
 pub(super) struct Copies {
     hasher: SeedableRandomState,
@@ -42,13 +45,13 @@ impl Copies {
         found.map(|&(_, place)| place as Place)
     }
 
-    pub fn insert(&mut self, copy: Copy) -> Place {
+    pub fn insert(&mut self, copy: Box<Copy>) -> Place {
         let hash = self.hasher.hash_one(&copy.key) as u32;
         let place = self.vacant.pop().unwrap_or_else(|| {
             self.places.push(None);
             self.places.len() as u32 - 1
         });
-        self.places[place as Place] = Some(Box::new(copy));
+        self.places[place as Place] = Some(copy);
         self.index.insert_unique(widen(hash), (hash, place), |&(hash, _)| widen(hash));
         place as Place
     }
@@ -60,6 +63,19 @@ impl Copies {
         }
         self.places[place] = None;
         self.vacant.push(place as u32);
+    }
+
+    /// Gives back the room of a flood that has passed. `held` is every place in use, and each may move.
+    pub fn compact<'p>(&mut self, held: impl Iterator<Item = &'p mut Place>) {
+        let mut old = std::mem::replace(self, Self::new(self.hasher.clone()));
+        for place in held {
+            *place = self.insert(old.places[*place].take().expect("each place is given once"));
+        }
+    }
+
+    pub fn is_sparse(&self) -> bool {
+        self.places.len() > LEAST_WORTH_COMPACTING.max(16 * self.len())
+            && self.len() <= LEAST_WORTH_COMPACTING
     }
 }
 

@@ -138,7 +138,7 @@ impl WorkingSet {
             used_at: now,
             debt: 0,
         };
-        let place = self.copies.insert(copy);
+        let place = self.copies.insert(Box::new(copy));
         self.evictions.push_back((now + WORKING_COPY_IDLE, place));
         place
     }
@@ -217,5 +217,40 @@ impl WorkingSet {
                 self.evictions.push_back((now + WORKING_COPY_IDLE, place));
             }
         }
+        if self.copies.is_sparse() {
+            self.copies.compact(self.evictions.iter_mut().map(|(_, place)| place));
+            self.evictions.shrink_to_fit();
+            let places = self.evictions.iter().map(|&(_, place)| place);
+            self.changed = places.filter(|&place| self.copies[place].round == self.round).collect();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use allot_rules::{KeyValues, RuleId};
+
+    use super::*;
+    use crate::testing::{START, limit, millis};
+
+    #[test]
+    fn the_room_of_a_flood_is_given_back_and_the_copies_in_use_are_kept() {
+        let space = KeySpace { rule: RuleId(1), generation: 0, shadow: false };
+        let key = |number: u64| BucketKey { space, values: KeyValues::from_slice(&number.to_le_bytes()) };
+        let mut working = WorkingSet::new(crate::seeded_hasher(1));
+        (0..20_000).for_each(|number| _ = working.create(&key(number), &limit(1, 1), START));
+        let later = START + millis(4000);
+        working.create(&key(20_000), &limit(7, 1), later);
+        let round = working.take_changes(later.at, |_| ());
+        working.set_committed(round);
+        working.create(&key(20_001), &limit(8, 1), later);
+
+        working.evict(START.at + WORKING_COPY_IDLE);
+        assert!(working.evictions.capacity() < 100 && !working.copies.is_sparse());
+        let count_of = |number| working.peek(&key(number)).map(|bucket| bucket.balance.limit.count);
+        assert_eq!([0, 20_000, 20_001].map(count_of), [None, Some(7), Some(8)]);
+        let mut logged = Vec::new();
+        working.take_changes(later.at, |change| logged.push(change.key.clone()));
+        assert_eq!(logged, [key(20_001)]);
     }
 }

@@ -140,21 +140,21 @@ impl<'a> Term<'a> {
                 }
             };
             tokio::select! {
-                           biased;
-                           committed = commit => match self.rounds.pop_front() {
-                               Some(round) if matches!(committed, Ok(Reply::Stored)) => {
-                                   self.ledger.set_committed(round.number);
-            self.answer_owed(round.answers);
-                               }
-                               _ => return,
-                           },
-                           () = &mut tick, if has_room => {
-                               tick.set(self.clock.sleep(LEDGER_TICK));
-                               self.tick();
-                           }
-                           () = &mut linger, if has_room && is_lingering => self.log(),
-                           Some(input) = inbox.recv(), if !is_full => self.decide_round(input, inbox),
-                       }
+                biased;
+                committed = commit => match self.rounds.pop_front() {
+                    Some(round) if matches!(committed, Ok(Reply::Stored)) => {
+                        self.ledger.set_committed(round.number);
+                        self.answer_owed(round.answers);
+                    }
+                    _ => return,
+                },
+                () = &mut tick, if has_room => {
+                    tick.set(self.clock.sleep(LEDGER_TICK));
+                    self.tick();
+                }
+                () = &mut linger, if has_room && is_lingering => self.log(),
+                Some(input) = inbox.recv(), if !is_full => self.decide_round(input, inbox),
+            }
         }
     }
 
