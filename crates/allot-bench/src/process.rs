@@ -82,6 +82,10 @@ pub fn cpu_time(pid: Pid) -> Result<Duration> {
     Ok(ClockId::pid_cpu_clock_id(pid)?.now()?.into())
 }
 
+pub fn thread_cpu_time() -> Result<Duration> {
+    Ok(ClockId::CLOCK_THREAD_CPUTIME_ID.now()?.into())
+}
+
 /// Runs `work`, and also returns the CPU time that the process used meanwhile.
 pub fn cpu_time_during<T>(pid: Pid, work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
     let before = cpu_time(pid)?;

@@ -1,24 +1,27 @@
 //! Checks in this process. Allot's figures include its work in the background, renewing leases and reporting.
 
+use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use allot_edge::Limiter;
+use allot_lease::bounds::ALLOWANCE_SPAN;
 use anyhow::{Result, ensure};
 use futures_util::StreamExt;
 use nix::unistd::Pid;
 
 use super::{dimensions, request};
-use crate::keys::{Keys, Popularity};
+use crate::keys::{self, Keys, Popularity};
 use crate::peers::{Governors, Limitador, Rate};
-use crate::process::cpu_time_during;
+use crate::process::{cpu_time_during, thread_cpu_time};
 use crate::region::Region;
 use crate::report::{Row, Unit};
 use crate::{Bench, allocations};
 
-const CHECKS_BETWEEN_CLOCK_READS: usize = 2048;
 /// Long enough for grants to grow to the size that the demand calls for.
 const WARM_UP: Duration = Duration::from_secs(2);
-const PEER_WARM_UP: Duration = Duration::from_millis(300);
+/// A shared machine's speed drifts from second to second, so a peer takes one of every few short turns.
+const TURN: Duration = Duration::from_millis(25);
+const TURNS_PER_ROUND: usize = 5;
 
 #[derive(Clone, Copy)]
 pub struct Traffic {
@@ -53,6 +56,13 @@ struct Timing {
 }
 
 impl Timing {
+    fn add(&mut self, other: Self) {
+        self.checks += other.checks;
+        self.admitted += other.admitted;
+        self.allocations += other.allocations;
+        self.cpu += other.cpu;
+    }
+
     fn cpu_seconds_each(&self) -> f64 {
         self.cpu.as_secs_f64() / self.checks as f64
     }
@@ -82,117 +92,128 @@ impl<'b> Timer<'b> {
         Self { bench, traffic, keys: Keys::new(traffic.keys, traffic.popularity) }
     }
 
-    /// Calls `admit` as fast as `threads` can.
+    /// Calls both limiters as fast as `threads` can, in turns. All of the process's CPU time that the peer's turns do
+    /// not take is the first one's.
     fn run(
         &self,
         threads: usize,
         span: Duration,
-        admit: &(impl AsyncFn(&String) -> bool + Sync),
-    ) -> Result<Timing> {
+        ours: &impl Admit,
+        peer: Option<&impl Admit>,
+    ) -> Result<[Timing; 2]> {
         let started = Instant::now();
-        let work = async |thread| {
-            let (mut draws, allocated) = (self.keys.draws(thread, threads), allocations::of_this_thread());
-            let (mut checks, mut admitted) = (0, 0);
-            while started.elapsed() < span {
-                for tenant in draws.by_ref().take(CHECKS_BETWEEN_CLOCK_READS) {
-                    admitted += u64::from(admit(tenant).await);
-                }
-                checks += CHECKS_BETWEEN_CLOCK_READS as u64;
-            }
-            (checks, admitted, allocations::of_this_thread() - allocated)
+        let whose_turn = || {
+            let turn = started.elapsed().div_duration_f64(TURN) as usize;
+            (started.elapsed() < span).then_some(usize::from(turn % TURNS_PER_ROUND == 1))
         };
-        let (counts, cpu) = cpu_time_during(Pid::this(), || {
+        let work = async |thread| {
+            let (mut draws, mut timings) = (self.keys.draws(thread, threads), [Timing::default(); 2]);
+            while let Some(turn) = whose_turn() {
+                let draws = draws.by_ref().take_while(|_| whose_turn() == Some(turn));
+                match peer.filter(|_| turn == 1) {
+                    Some(peer) => timings[1].add(take_turn(draws, peer).await?),
+                    None => timings[0].add(take_turn(draws, ours).await?),
+                }
+            }
+            anyhow::Ok(timings)
+        };
+        let (of_threads, cpu) = cpu_time_during(Pid::this(), || {
             std::thread::scope(|scope| {
                 let (runtime, work) = (&self.bench.runtime, &work);
                 let start = |thread| scope.spawn(move || runtime.block_on(work(thread)));
                 let running: Vec<_> = (0..threads).map(start).collect();
-                Ok(running.into_iter().map(|it| it.join().expect("no check panics")).collect::<Vec<_>>())
+                running.into_iter().map(|it| it.join().expect("no check panics")).collect::<Result<Vec<_>>>()
             })
         })?;
-        let mut sum = Timing { cpu, elapsed: started.elapsed(), ..Timing::default() };
-        for (checks, admitted, allocations) in counts {
-            sum.checks += checks;
-            sum.admitted += admitted;
-            sum.allocations += allocations;
+        let [mut ours, mut peer] = [Timing::default(); 2];
+        for [of_ours, of_peer] in of_threads {
+            ours.add(of_ours);
+            peer.add(of_peer);
         }
-        Ok(sum)
+        Ok([Timing { cpu: cpu - peer.cpu, elapsed: started.elapsed(), ..ours }, peer])
     }
 
-    /// Brings every key to its steady state.
-    fn warm_up(&self, span: Duration, admit: &(impl AsyncFn(&String) -> bool + Sync)) -> Result<()> {
+    /// Has the limiter see every key, and refuse each if that is what it is to do.
+    fn introduce_keys(&self, admit: &impl Admit) {
         for _ in 0..if self.traffic.is_admitted { 1 } else { 2 } {
             let keys = futures_util::stream::iter(&self.keys.names);
             self.bench.runtime.block_on(keys.for_each_concurrent(128, async |key| _ = admit(key).await));
         }
-        self.run(1, span, admit).map(drop)
     }
 
-    fn measure(
+    /// Times Allot, on a region of its own, and the peer if there is one, for each number of threads.
+    fn time<const N: usize>(
         &self,
-        threads: usize,
-        span: Duration,
-        admit: &(impl AsyncFn(&String) -> bool + Sync),
-    ) -> Result<Timing> {
-        let timing = self.run(threads, span, admit)?;
-        let admitted = timing.admitted as f64 / timing.checks as f64;
-        let is_as_meant = if self.traffic.is_admitted { admitted > 0.99 } else { admitted < 0.01 };
-        ensure!(is_as_meant, "{:.1}% of the checks were admitted", admitted * 100.0);
-        Ok(timing)
-    }
-
-    fn peer<const N: usize>(
-        &self,
+        rules: &str,
         threads: [usize; N],
-        admit: impl Fn(&String) -> bool + Sync,
-    ) -> Result<[Timing; N]> {
-        let admit = async |tenant: &String| admit(tenant);
-        self.warm_up(PEER_WARM_UP, &admit)?;
-        try_map(threads, |threads| self.measure(threads, self.bench.span(1.0), &admit))
+        admit: impl AsyncFn(&Limiter, &String) -> bool + Sync,
+        peer: Option<impl Fn(&String) -> bool + Sync>,
+    ) -> Result<[[Timing; 2]; N]> {
+        let region = Region::start(self.bench, rules, 0)?;
+        let edge = region.edge()?;
+        let limiter = &edge.limiter;
+        let ours = async |tenant: &String| admit(limiter, tenant).await;
+        let peer = peer.map(|admit| async move |tenant: &String| admit(tenant));
+        peer.iter().for_each(|peer| self.introduce_keys(peer));
+        self.introduce_keys(&ours);
+        self.run(1, WARM_UP, &ours, peer.as_ref())?;
+        // An edge looks at each of very many wallets once in this span, and all that work must be counted.
+        let span = if self.traffic.keys > 100_000 { ALLOWANCE_SPAN } else { self.bench.span(3.0) };
+        let mut timings = [[Timing::default(); 2]; N];
+        for (timings, threads) in timings.iter_mut().zip(threads) {
+            let before = limiter.stats();
+            *timings = self.run(threads, span, &ours, peer.as_ref())?;
+            let after = limiter.stats();
+            timings[0].outage_decisions = after.outage_decisions - before.outage_decisions;
+            timings[0].waited = after.waited - before.waited;
+            for timing in timings.iter().filter(|timing| timing.checks > 0) {
+                let admitted = timing.admitted as f64 / timing.checks as f64;
+                let is_as_meant = if self.traffic.is_admitted { admitted > 0.99 } else { admitted < 0.01 };
+                ensure!(is_as_meant, "{:.1}% of the checks were admitted", admitted * 100.0);
+            }
+        }
+        Ok(timings)
     }
 
-    /// On a region of its own, which is gone before a peer is timed.
-    fn allot<const N: usize>(
+    fn alone<const N: usize>(
         &self,
         rules: &str,
         threads: [usize; N],
         admit: impl AsyncFn(&Limiter, &String) -> bool + Sync,
     ) -> Result<[Timing; N]> {
-        let region = Region::start(self.bench, rules, 0)?;
-        let edge = region.edge()?;
-        let limiter = &edge.limiter;
-        let admit = async |tenant: &String| admit(limiter, tenant).await;
-        self.warm_up(WARM_UP, &admit)?;
-        try_map(threads, |threads| {
-            let before = limiter.stats();
-            let (timing, after) = (self.measure(threads, self.bench.span(2.0), &admit)?, limiter.stats());
-            let outage_decisions = after.outage_decisions - before.outage_decisions;
-            Ok(Timing { outage_decisions, waited: after.waited - before.waited, ..timing })
-        })
+        Ok(self.time(rules, threads, admit, None::<fn(&String) -> bool>)?.map(|[ours, _]| ours))
     }
 }
 
-fn try_map<const N: usize>(
-    threads: [usize; N],
-    time: impl Fn(usize) -> Result<Timing>,
-) -> Result<[Timing; N]> {
-    let mut timings = [Timing::default(); N];
-    for (timing, threads) in timings.iter_mut().zip(threads) {
-        *timing = time(threads)?;
+trait Admit: AsyncFn(&String) -> bool + Sync {}
+
+impl<T: AsyncFn(&String) -> bool + Sync> Admit for T {}
+
+async fn take_turn<'k>(draws: impl Iterator<Item = &'k [String]>, admit: &impl Admit) -> Result<Timing> {
+    let (began, allocated) = (thread_cpu_time()?, allocations::of_this_thread());
+    let (mut checks, mut admitted) = (0, 0);
+    for run in draws {
+        for tenant in run {
+            admitted += u64::from(admit(tenant).await);
+        }
+        checks += keys::RUN as u64;
     }
-    Ok(timings)
+    let (cpu, allocations) = (thread_cpu_time()? - began, allocations::of_this_thread() - allocated);
+    Ok(Timing { checks, admitted, allocations, cpu, ..Timing::default() })
 }
 
 #[inline(always)]
 #[allow(clippy::ptr_arg, reason = "governor keys by `&String`, and every limiter gets the same argument")]
 async fn check(limiter: &Limiter, tenant: &String) -> bool {
-    limiter.check(&request(&dimensions(tenant))).await.is_allowed()
+    // The optimiser must not know what a real caller's would not.
+    limiter.check(black_box(&request(&dimensions(tenant)))).await.is_allowed()
 }
 
 pub fn three_rules(bench: &Bench, traffic: Traffic) -> Result<Vec<Row>> {
     let timer = Timer::new(bench, traffic);
-    let [one, two] = timer.allot(&super::three_rules(traffic.per_tenant), [1, 2], check)?;
-    let governors = Governors::new(traffic.per_tenant);
-    let [peer_one, peer_two] = timer.peer([1, 2], |tenant| governors.admit(tenant))?;
+    let (rules, governors) = (super::three_rules(traffic.per_tenant), Governors::new(traffic.per_tenant));
+    let [[one, peer_one], [two, peer_two]] =
+        timer.time(&rules, [1, 2], check, Some(|tenant: &String| governors.admit(tenant)))?;
     let row =
         |work, allot: Timing, peer: Timing| allot.row(work).beside("governors", peer.cpu_seconds_each());
     Ok(vec![
@@ -203,24 +224,25 @@ pub fn three_rules(bench: &Bench, traffic: Traffic) -> Result<Vec<Row>> {
 
 pub fn one_rule(bench: &Bench) -> Result<Vec<Row>> {
     let (timer, rate) = (Timer::new(bench, Traffic::USUAL), Traffic::USUAL.per_tenant);
-    let [allot] = timer.allot(&super::one_rule(rate), [1], check)?;
-    let (limitador, governors) = (Limitador::new(rate)?, Governors::new(rate));
-    let [limitador] = timer.peer([1], |tenant| limitador.admit(tenant))?;
-    let [governor] = timer.peer([1], |tenant| governors.admit_by_tenant(tenant))?;
+    let (rules, limitador, governors) = (super::one_rule(rate), Limitador::new(rate)?, Governors::new(rate));
+    let [[allot, limitador]] =
+        timer.time(&rules, [1], check, Some(|tenant: &String| limitador.admit(tenant)))?;
+    let [[again, governor]] =
+        timer.time(&rules, [1], check, Some(|tenant: &String| governors.admit_by_tenant(tenant)))?;
     Ok(vec![
         allot
             .row("One rule, 10,000 keys")
             .beside("limitador", limitador.cpu_seconds_each())
             .must(20.0)
             .goal(60.0),
-        allot.row("The same").beside("governor", governor.cpu_seconds_each()),
+        again.row("The same").beside("governor", governor.cpu_seconds_each()),
     ])
 }
 
 pub fn many_rules(bench: &Bench) -> Result<Vec<Row>> {
     let timer = Timer::new(bench, Traffic::USUAL);
     let with = |count: usize| {
-        timer.allot(
+        timer.alone(
             &(super::three_rules(Traffic::USUAL.per_tenant) + &super::other_rules(count - 3)),
             [1],
             check,
@@ -234,10 +256,10 @@ pub fn many_rules(bench: &Bench) -> Result<Vec<Row>> {
 pub fn listed_tenants(bench: &Bench) -> Result<Vec<Row>> {
     let timer = Timer::new(bench, Traffic::USUAL);
     let rules = super::three_rules(Rate(100, 1)) + &super::tenants(Traffic::USUAL.keys);
-    let [one, two] = timer.allot(&rules, [1, 2], check)?;
-    let [explained] = timer.allot(&rules, [1], async |limiter, tenant| {
+    let [one, two] = timer.alone(&rules, [1, 2], check)?;
+    let [explained] = timer.alone(&rules, [1], async |limiter, tenant| {
         let explained = limiter.begin(&[request(&dimensions(tenant))]).await;
-        std::hint::black_box(explained.headers());
+        black_box(explained.headers());
         explained.decision.is_allowed()
     })?;
     let allocations = 1e6 * one.allocations as f64 / one.checks as f64;

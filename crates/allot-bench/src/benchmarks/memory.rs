@@ -3,7 +3,6 @@
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use allot_lease::bounds::WORKING_COPY_IDLE;
 use allot_proto::v1::CheckRequest;
 use allot_proto::v1::check_service_client::CheckServiceClient;
 use anyhow::{Result, ensure};
@@ -23,6 +22,9 @@ use crate::report::{Row, Unit};
 /// A bucket that has spent 100 of these stays live for minutes.
 const HOURLY: Rate = Rate(1000, 3600);
 const SPEND_ONCE: Habit = Habit { spends: 100, wants: 0 };
+
+/// Wallets come to rest, working copies are dropped, and the allocator gives back their memory.
+const AT_REST_WITHIN: Duration = Duration::from_secs(10);
 
 pub fn idle_cpu(bench: &Bench) -> Result<Vec<Row>> {
     let region = Region::start(bench, &three_rules(Rate::AMPLE), 2)?;
@@ -65,7 +67,7 @@ pub fn edge(bench: &Bench) -> Result<Vec<Row>> {
     fill(BUCKETS..BUCKETS + 10_000)?;
     let before = memory_bytes(sidecar.pid())?;
     fill(0..BUCKETS)?;
-    std::thread::sleep(Duration::from_secs(3));
+    std::thread::sleep(AT_REST_WITHIN);
     Ok(vec![per_bucket("A sidecar's memory for each of 300,000 live buckets", sidecar, before, BUCKETS)?])
 }
 
@@ -86,7 +88,7 @@ pub fn large_node(bench: &Bench) -> Result<Vec<Row>> {
     };
     bench.runtime.block_on(try_join_all((0..4).map(fill)))?;
     let worst_p99 = grant_through_a_snapshot(bench, &region, leader, buckets)?;
-    std::thread::sleep(WORKING_COPY_IDLE + Duration::from_secs(2));
+    std::thread::sleep(AT_REST_WITHIN);
     let mut rows = vec![
         per_bucket(
             &format!("The leader's memory for each of {}M live buckets", count / 1_000_000),

@@ -8,10 +8,10 @@ mod memory;
 mod overload;
 mod rebalance;
 mod sidecar;
+mod simulator;
 mod usage;
 mod waits;
 
-use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -58,6 +58,7 @@ pub fn all() -> Vec<Benchmark> {
         full("catalog/large", catalog::large),
         full("global/rebalance", rebalance::all_buckets_move),
         full("usage/queries", usage::queries),
+        full("simulator", simulator::runs),
     ]
 }
 
@@ -106,11 +107,9 @@ fn dimensions(tenant: &str) -> [(&str, &str); 2] {
     [("tenant", tenant), ("caller", "web")]
 }
 
-/// The optimiser must not know what a real caller's would not.
 #[inline(always)]
 fn request<'a>(dimensions: &'a [(&'a str, &'a str)]) -> allot_edge::Request<'a> {
-    let (service, api) = (black_box("bench"), black_box("GET /v1/users/42"));
-    allot_edge::Request::new(service).api(api).dimensions(black_box(dimensions))
+    allot_edge::Request::new("bench").api("GET /v1/users/42").dimensions(dimensions)
 }
 
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
