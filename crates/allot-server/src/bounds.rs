@@ -29,8 +29,9 @@ pub const MAX_QUEUED_INPUTS: usize = 4096;
 /// A round of granting ends once it has taken this many reports, which bounds the size of a log entry.
 pub const MAX_REPORTS_PER_ROUND: usize = 2048;
 
-/// A round that nobody waits for is logged this soon. Each commit holds up the asks that meet it.
-pub const LOG_WITHIN: Duration = Duration::from_millis(50);
+/// A round that nobody waits for is logged this soon. Each commit holds up the asks that meet it, but what is not
+/// logged yet is lost if its edge dies with the leader.
+pub const LOG_WITHIN: Duration = Duration::from_millis(20);
 
 /// Rounds that await their commit. Few, so that under load they grow rather than multiply.
 pub const MAX_ROUNDS_IN_FLIGHT: usize = 3;
