@@ -1,4 +1,4 @@
-//! Resting wallets, at a quarter of the memory that they take in the table.
+//! Resting wallets, at a fraction of the memory that they take in the table.
 
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
