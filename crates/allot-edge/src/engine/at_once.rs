@@ -95,8 +95,8 @@ impl Engine {
 }
 
 impl<'a> Attempt<'a> {
-    /// Returns false, and does nothing, unless the rule and its bucket are of the usual kind. This makes no call, so its
-    /// state stays in registers.
+    /// Returns false, and does nothing, unless the rule and its bucket are of the usual kind. With a short key this makes
+    /// no call, so its state stays in registers.
     #[inline(always)]
     fn try_usual(self, candidate: Candidate<'a>, found: &mut Found<'a>) -> bool {
         let (Self { engine, rules, request, thread, .. }, rule) = (self, candidate.rule());
@@ -181,8 +181,7 @@ impl<'a> Attempt<'a> {
     #[inline(always)]
     fn try_bucket(self, rule: &'a CompiledRule, values: &[u8], found: &mut Found<'a>) -> Option<Purse<'a>> {
         let Self { engine, rules, request, thread, .. } = self;
-        let print =
-            engine.printer.print(rules.changes, rules.matcher.variant(rule, request.dimensions), values)?;
+        let print = engine.print(rules, rule, values, request.dimensions)?;
         let purse = Purse::find(&rules.till, print, thread)?;
         found.has_shadow |= rule.space.shadow;
         self.try_purse(rule, purse, price_of(self.request, rule), found);

@@ -32,7 +32,9 @@ use std::time::Duration;
 
 use allot_lease::{Contact, Moment, Now, OVERFLOW_VALUES, Price, Wallet, seeded_hasher};
 use allot_net::Clock;
-use allot_rules::{BucketKey, Cursor, KeySpace, KeyValues, MAX_TOKENS, Match, Matcher, RuleBook};
+use allot_rules::{
+    BucketKey, CompiledRule, Cursor, KeySpace, KeyValues, MAX_TOKENS, Match, Matcher, RuleBook,
+};
 use bytemuck::zeroed_slice_box as zeroed_words;
 use once_cell::race::OnceBox;
 use tokio::sync::oneshot;
@@ -49,7 +51,7 @@ use self::print::Printer;
 use self::refusers::{Marks, Refusers};
 use self::table::Table;
 pub use self::table::{Handle, KeyRef, Pinned};
-use self::till::Till;
+use self::till::{Print, Till};
 pub use self::verdict::Verdict;
 pub use self::waiter::{Check, Pending, Purpose, Waiter};
 use crate::bounds::{self, CROWDED_WALLETS, LEAST_TILL_HOMES, SPARE_WALLETS};
@@ -291,11 +293,7 @@ impl Engine {
                     let cost = request.cost_in(rule.unit.as_deref());
                     let mut terms =
                         Terms::new(rule, limit, rules.changes, Price::new(size_of(cost), request.peek));
-                    terms.print = self.printer.print(
-                        rules.changes,
-                        rules.matcher.variant(rule, request.dimensions),
-                        values,
-                    );
+                    terms.print = self.print(&rules, rule, values, request.dimensions);
                     (terms.request, terms.is_peek, terms.is_refund) =
                         (position, request.peek, cost < Cost::default());
                     let slot = self.slot(table, KeyRef { space: rule.space, values }, &terms, now);
@@ -347,6 +345,17 @@ impl Engine {
                 self.update(made, now, |_| ());
             }
         }
+    }
+
+    #[inline(always)]
+    fn print(
+        &self,
+        rules: &Rules,
+        rule: &CompiledRule,
+        values: &[u8],
+        dimensions: &[(&str, &str)],
+    ) -> Option<Print> {
+        self.printer.print(rules.changes, rules.matcher.variant(rule, dimensions), values)
     }
 
     /// `None` if too many wait already.
