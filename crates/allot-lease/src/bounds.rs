@@ -24,8 +24,9 @@ pub const BURST_GAP: std::ops::Range<Duration> = millis(300)..millis(2500);
 pub const DEMAND_SETTLES_IN: Duration = millis(3000);
 /// The part of the allowance that edges may admit between them before they have asked.
 pub const CREDIT_PERCENT: u64 = 1;
-/// A float is this fraction of an edge's credit. Ten seconds see two at most, so floats add 0.125% of the allowance.
-pub const FLOATS_PER_CREDIT: u64 = 16;
+/// A float is this fraction of an edge's credit. Ten seconds see two at most, so a key that turns busy has half of its
+/// credit left.
+pub const FLOATS_PER_CREDIT: u64 = 4;
 /// The part of the allowance that a leader may hand out ahead of the commit. Edges report it to the next leader, so it
 /// is lost only if they are too.
 pub const UNCOMMITTED_PERCENT: u64 = 4;

@@ -315,7 +315,7 @@ impl Wallet {
             }
         };
         if self.has_credit {
-            let credit = self.budget().credit(edges).min(u32::MAX.into());
+            let credit = self.credit(edges, now.at);
             if u64::from(self.credit_used) + price.needs <= credit {
                 self.spend_unasked(spends, now);
                 self.credit_used += price.spends as u32;

@@ -4,11 +4,12 @@ use allot_rules::Limit;
 use serde::{Deserialize, Serialize};
 
 use super::Wallet;
+use super::float::Float;
 use crate::bounds::{RETURN_IDLE_AFTER, SHARE_IDLE_AFTER};
 use crate::meter::Meter;
 use crate::units::{Moment, Now, Share};
 
-/// The balance that a wallet last heard, which is all that a new one would not know.
+/// The balance that a wallet last heard and what its floats have paid, which is all that a new one would not know.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resting {
     limit: Limit,
@@ -16,6 +17,7 @@ pub struct Resting {
     region_share: Share,
     has_credit: bool,
     more_may_come: bool,
+    float: Float,
 }
 
 impl Wallet {
@@ -27,9 +29,9 @@ impl Wallet {
             return None;
         }
         let (heard, budget) = self.meter(now);
-        let Self { limit, region_share, has_credit, more_may_come, .. } = *self;
-        let resting = Resting { limit, heard, region_share, has_credit, more_may_come };
-        Some((resting, now.at + heard.time_until_full(&budget)))
+        let Self { limit, region_share, has_credit, more_may_come, float, .. } = *self;
+        let resting = Resting { limit, heard, region_share, has_credit, more_may_come, float };
+        Some((resting, float.counts_until().max(now.at + heard.time_until_full(&budget))))
     }
 
     /// Has a new wallet carry on from one that rested, whose limit may have been another.
@@ -41,6 +43,7 @@ impl Wallet {
             region_share: self.region_share,
             has_credit: self.has_credit,
             more_may_come: self.more_may_come,
+            float: self.float,
         } = resting;
         self.confirm_limit(&limit, self.rules, now);
     }
