@@ -58,10 +58,11 @@ impl Limiter {
     /// decides, so small limits are not exact and a `closed` rule refuses until the edge holds tokens.
     #[inline]
     pub fn try_check(&self, request: &Request<'_>) -> Decision {
-        let mut verdict = Verdict::default();
-        if !self.engine.decide_at_once(request, &mut verdict) {
-            self.try_wallets(request, &mut verdict);
+        if let Some(decision) = self.engine.decide_at_once(request) {
+            return decision;
         }
+        let mut verdict = Verdict::default();
+        self.try_wallets(request, &mut verdict);
         verdict.into_decision()
     }
 
@@ -145,10 +146,13 @@ impl Future for Checking<'_> {
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Decision> {
-        let mut verdict = Verdict::default();
-        if self.pending.is_some() || !self.engine.decide_at_once(self.request, &mut verdict) {
-            ready!(self.poll_wallets(&mut verdict, context));
+        if self.pending.is_none()
+            && let Some(decision) = self.engine.decide_at_once(self.request)
+        {
+            return Poll::Ready(decision);
         }
+        let mut verdict = Verdict::default();
+        ready!(self.poll_wallets(&mut verdict, context));
         Poll::Ready(verdict.into_decision())
     }
 }

@@ -18,7 +18,6 @@ mod bounds {
     pub const TILL_PLACES_SEARCHED: usize = 2;
 }
 
-use std::num::NonZeroU128;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
@@ -32,9 +31,9 @@ use self::till::{Print, Till};
 use self::word::Word;
 
 const THREE: Price = Price { needs: 3, spends: 3 };
-const PRINT: Print = Print(NonZeroU128::new(7).unwrap());
+const PRINT: Print = Print(7, 0);
 /// Has the same home.
-const OTHER_PRINT: Print = Print(NonZeroU128::new(8).unwrap());
+const OTHER_PRINT: Print = Print(4, 0);
 
 /// Orders its readers after its writer, as the real one does, but where loom can see it.
 #[derive(Debug, Default)]
@@ -62,7 +61,7 @@ fn zeroed_words(count: usize) -> Box<[atomic::AtomicU64]> {
 fn explore(test: impl Fn(Arc<Till>) + Send + Sync + 'static) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(2);
-    model.check(move || test(Arc::new(Till::new(2))));
+    model.check(move || test(Arc::new(Till::new(4))));
 }
 
 fn lend(purse: &mut OwnPurse, loan: Loan) {
@@ -75,7 +74,7 @@ const fn tokens(tokens: u64) -> Loan {
 }
 
 fn pay_three(till: &Till, thread: usize) -> Option<Purse<'_>> {
-    Purse::find(till, PRINT, thread)
+    Purse::find(till.view(thread), PRINT)
         .filter(|purse| purse.can_pay(THREE, Moment(0)) && purse.pay(THREE, false))
 }
 
@@ -98,7 +97,7 @@ fn no_token_is_made_or_lost() {
         let last = purse.sweep();
         assert_eq!(first.requests + last.requests, paid);
         assert_eq!(first.tokens_spent + last.tokens_spent, 3 * u64::from(paid));
-        WAS_STRIPED.fetch_or(till.find(PRINT).unwrap().1.kind() == Word::STRIPED, Relaxed);
+        WAS_STRIPED.fetch_or(till.view(0).find(PRINT).unwrap().1.kind() == Word::STRIPED, Relaxed);
     });
     assert!(WAS_STRIPED.load(Relaxed));
 }
@@ -109,7 +108,7 @@ fn nobody_spends_from_the_next_purse_in_the_same_place() {
         explore(move |till| {
             let purse_with_tokens = |print| {
                 let mut purse = OwnPurse::new(&till, print).unwrap();
-                let tag = till.find(print).unwrap().0.tag();
+                let tag = till.view(0).find(print).unwrap().0.tag();
                 tag.store(is_striped.into(), Release);
                 purse.sweep();
                 lend(&mut purse, tokens(8));
@@ -120,9 +119,11 @@ fn nobody_spends_from_the_next_purse_in_the_same_place() {
                 let till = till.clone();
                 move || pay_three(&till, 0).is_some()
             });
-            let first = purse.sweep();
+            let word_of = |print| std::ptr::from_ref(till.view(0).find(print).unwrap().0.word());
+            let (first, word) = (purse.sweep(), word_of(PRINT));
             drop(purse);
             let mut next = purse_with_tokens(OTHER_PRINT);
+            assert_eq!(word_of(OTHER_PRINT), word);
             assert_eq!(first.requests, u32::from(spender.join().unwrap()));
             assert_eq!(next.sweep().tokens_spent, 0);
         });
@@ -138,7 +139,7 @@ fn an_outlook_is_that_of_the_loan_that_was_found() {
         purse.refill(tokens(5), outlook);
         let reader = thread::spawn({
             let till = till.clone();
-            move || Purse::find(&till, PRINT, 0).unwrap().outlook(&till)
+            move || Purse::find(till.view(0), PRINT).unwrap().outlook(&till)
         });
         purse.sweep();
         purse.refill(tokens(9), outlook);
@@ -155,7 +156,8 @@ fn every_refusal_is_counted_once() {
         let refusers = [0, 1].map(|index| {
             let till = till.clone();
             thread::spawn(move || {
-                let purse = Purse::find(&till, PRINT, index).filter(|it| it.retry_at(Moment(1)).is_some());
+                let purse =
+                    Purse::find(till.view(index), PRINT).filter(|it| it.retry_at(Moment(1)).is_some());
                 u32::from(purse.is_some_and(|purse| purse.count_refusal(Moment(1))))
             })
         });

@@ -1,18 +1,27 @@
 //! The decision that the purses can make by themselves, with no lock and no allocation.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use allot_lease::{Contact, Moment, Price};
 use allot_net::thread_slot;
-use allot_rules::{Candidate, CompiledRule, Glance, Limit, Match, Shortlist};
+use allot_rules::{CompiledRule, Glance, Limit, Match, Shortlist};
 use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 
 use super::purse::Purse;
 use super::table::KeyRef;
-use super::{Engine, Rules, Verdict, moment};
+use super::word::Tag;
+use super::{Engine, Rules, moment};
 use crate::bounds::MAX_BUCKETS_AT_ONCE;
-use crate::{Quota, Reason, Request};
+use crate::{Decision, Quota, Reason, Refusal, Request};
+
+/// What the purses make of a request.
+enum Outcome<'a> {
+    Admitted,
+    Refused { rule: &'a CompiledRule, wait_ns: u64 },
+    Undecided,
+}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Stage {
@@ -48,24 +57,70 @@ struct Found<'a> {
 
 impl Engine {
     /// Admits the request if the purse of each of its buckets can pay, and refuses it if one of them has a refusal
-    /// to repeat. Otherwise it changes nothing, and returns false.
+    /// to repeat. Otherwise it changes nothing.
+    ///
+    /// Inlined, since copying a decision that has just been written stalls the processor for a third of a check.
+    #[inline(always)]
+    pub fn decide_at_once(&self, request: &Request<'_>) -> Option<Decision> {
+        let thread = thread_slot();
+        let refusal = match self.try_purses(&*self.rules.read(thread)?, request, thread) {
+            Outcome::Admitted => None,
+            Outcome::Refused { rule, wait_ns } => Some(Refusal {
+                rule: rule.label.clone(),
+                retry_after: Some(Duration::from_nanos(wait_ns)),
+                reason: Reason::Limit,
+            }),
+            Outcome::Undecided => return None,
+        };
+        Some(Decision { refusal, waited: false, outage: false })
+    }
+
+    /// Goes through the rules for as long as they are of the usual kind and their purses have tokens. With short keys
+    /// that makes no call, so its state stays in registers.
     #[inline(never)]
-    pub fn decide_at_once(&self, request: &Request<'_>, verdict: &mut Verdict) -> bool {
-        let (now, thread) = (moment(self.clock.now_coarse()), thread_slot());
-        let Some(rules) = self.rules.read(thread) else { return false };
-        let (rules, mut room, mut found) = (&*rules, Shortlist::new(), Found::default());
-        let attempt = || Attempt { engine: self, rules, request, thread, now };
-        let candidates =
-            rules.matcher.candidates(request.service, request.api, request.dimensions, &mut room);
-        let mut rest = candidates.clone();
-        for candidate in candidates {
-            if !attempt().try_usual(candidate, &mut found) {
-                return attempt().finish_unusual(rest, &mut found, verdict);
+    fn try_purses<'a>(&'a self, rules: &'a Rules, request: &'a Request<'a>, thread: usize) -> Outcome<'a> {
+        let (matcher, mut room, mut found) = (&rules.matcher, Shortlist::new(), Found::default());
+        let mut rest = matcher.candidates(request.service, request.api, request.dimensions, &mut room);
+        let (till, price) = (rules.till.view(thread), Price::new(request.cost, request.peek));
+        let mut first_to_end = Tag(u64::MAX);
+        // The clock is read last, while the purses are on their way from memory.
+        let attempt =
+            || Attempt { engine: self, rules, request, thread, now: moment(self.clock.now_coarse()) };
+        while let [index, later @ ..] = rest {
+            let candidate = matcher.candidate(*index);
+            match matcher.glance(candidate, request.api, request.dimensions) {
+                Glance::DoesNotApply => {}
+                Glance::Key { values, variant } => {
+                    let Some(print) = self.printer.print(rules.changes, variant, values) else { break };
+                    let Some(purse) = Purse::find(till, print) else { break };
+                    if !purse.has_tokens(price) {
+                        let attempt = attempt();
+                        if price.spends == 1
+                            && let Some(retry_at) = purse.retry_at(attempt.now)
+                            && first_to_end.lasts(attempt.now)
+                            && !attempt.any_may_refuse(later)
+                        {
+                            return attempt.refuse(candidate.rule(), purse, retry_at);
+                        }
+                        break;
+                    }
+                    if found.payers.try_push((candidate.rule(), purse)).is_err() {
+                        break;
+                    }
+                    first_to_end = first_to_end.min(purse.tag());
+                }
+                Glance::Unclear => break,
             }
-            rest.next();
+            rest = later;
         }
-        let price = Price::new(request.cost, request.peek);
-        attempt().conclude(&found, |_| price, verdict)
+        let attempt = attempt();
+        if !first_to_end.lasts(attempt.now) {
+            Outcome::Undecided
+        } else if rest.is_empty() {
+            attempt.pay(&found, |_| price)
+        } else {
+            attempt.finish_unusual(rest, &mut found)
+        }
     }
 
     /// Admits the request if the purse of each of its buckets can pay, and can tell what the bucket has left.
@@ -90,47 +145,34 @@ impl Engine {
                 _ => found.stage = Stage::GivenUp,
             }
         });
-        found.stage == Stage::Payable && attempt.pay(&found, |rule| price_of(request, rule))
+        found.stage == Stage::Payable && matches!(attempt.conclude(&found), Outcome::Admitted)
     }
 }
 
 impl<'a> Attempt<'a> {
-    /// Returns false, and does nothing, unless the rule and its bucket are of the usual kind. With a short key this makes
-    /// no call, so its state stays in registers.
     #[inline(always)]
-    fn try_usual(self, candidate: Candidate<'a>, found: &mut Found<'a>) -> bool {
-        let (Self { engine, rules, request, thread, .. }, rule) = (self, candidate.rule());
-        if !self.matters(rule, found) {
-            return true;
-        }
-        match rules.matcher.glance(candidate, request.api, request.dimensions) {
-            Glance::DoesNotApply => true,
-            Glance::Key { values, variant } => {
-                let Some(print) = engine.printer.print(rules.changes, variant, values) else { return false };
-                let Some(purse) = Purse::find(&rules.till, print, thread) else { return false };
-                self.try_purse(rule, purse, Price::new(request.cost, request.peek), found);
-                true
-            }
-            Glance::Unclear => false,
-        }
+    fn may_refuse(self, rule_index: u32) -> bool {
+        self.engine.refusers.may_refuse(&self.rules.marks, rule_index, self.now)
     }
 
+    /// A loop, since `any` is compiled to a call.
     #[inline(always)]
-    fn matters(self, rule: &CompiledRule, found: &Found<'_>) -> bool {
-        found.stage == Stage::Payable || self.engine.refusers.may_refuse(&self.rules.marks, rule, self.now)
+    fn any_may_refuse(self, rule_indexes: &[u32]) -> bool {
+        for &index in rule_indexes {
+            if self.may_refuse(index) {
+                return true;
+            }
+        }
+        false
     }
 
     #[inline(never)]
-    fn finish_unusual(
-        self,
-        candidates: impl Iterator<Item = Candidate<'a>>,
-        found: &mut Found<'a>,
-        verdict: &mut Verdict,
-    ) -> bool {
+    fn finish_unusual(self, candidates: &[u32], found: &mut Found<'a>) -> Outcome<'a> {
         let (matcher, Request { api, dimensions, .. }) = (&self.rules.matcher, self.request);
-        for candidate in candidates {
+        for &index in candidates {
+            let candidate = matcher.candidate(index);
             // A purse's print settles its limit, so the limit is looked up only if there is no purse.
-            if self.matters(candidate.rule(), found)
+            if (found.stage == Stage::Payable || self.may_refuse(index))
                 && candidate.applies(api, dimensions)
                 && matcher
                     .read_only_key(candidate, dimensions, |values| {
@@ -141,21 +183,23 @@ impl<'a> Attempt<'a> {
                 matcher.resolve(candidate, dimensions, |matched| _ = self.try_match(matched, found));
             }
         }
-        self.conclude(found, |rule| price_of(self.request, rule), verdict)
+        self.conclude(found)
     }
 
     #[inline(always)]
-    fn conclude(
-        self,
-        found: &Found<'_>,
-        price: impl Fn(&CompiledRule) -> Price,
-        verdict: &mut Verdict,
-    ) -> bool {
-        match found.stage {
-            Stage::Payable => self.pay(found, price),
-            Stage::Short => self.refuse(found, verdict),
-            Stage::GivenUp => false,
+    fn conclude(self, found: &Found<'a>) -> Outcome<'a> {
+        let outcome = match (found.stage, found.refusal) {
+            (Stage::Payable, _) => self.pay(found, |rule| price_of(self.request, rule)),
+            // A shadow bucket may have to count the hit.
+            (Stage::Short, Some((rule, purse, retry_at))) if !found.has_shadow => {
+                self.refuse(rule, purse, retry_at)
+            }
+            _ => Outcome::Undecided,
+        };
+        if found.skipped > 0 && !matches!(outcome, Outcome::Undecided) {
+            self.engine.counters.skipped.fetch_add(found.skipped.into(), Relaxed);
         }
+        outcome
     }
 
     #[inline(always)]
@@ -182,7 +226,7 @@ impl<'a> Attempt<'a> {
     fn try_bucket(self, rule: &'a CompiledRule, values: &[u8], found: &mut Found<'a>) -> Option<Purse<'a>> {
         let Self { engine, rules, request, thread, .. } = self;
         let print = engine.print(rules, rule, values, request.dimensions)?;
-        let purse = Purse::find(&rules.till, print, thread)?;
+        let purse = Purse::find(rules.till.view(thread), print)?;
         found.has_shadow |= rule.space.shadow;
         self.try_purse(rule, purse, price_of(self.request, rule), found);
         Some(purse)
@@ -208,37 +252,24 @@ impl<'a> Attempt<'a> {
     }
 
     #[inline(always)]
-    fn pay(self, found: &Found<'_>, price: impl Fn(&CompiledRule) -> Price) -> bool {
+    fn pay(self, found: &Found<'_>, price: impl Fn(&CompiledRule) -> Price) -> Outcome<'a> {
         for (paid, (rule, purse)) in found.payers.iter().enumerate() {
             if !purse.pay(price(rule), self.request.peek) {
                 Self::undo(self.engine, self.rules, self.request, &found.payers[..paid]);
-                return false;
+                return Outcome::Undecided;
             }
         }
-        self.count_skipped(found);
-        true
+        Outcome::Admitted
     }
 
     #[inline(always)]
-    fn count_skipped(self, found: &Found<'_>) {
-        if found.skipped > 0 {
-            self.engine.counters.skipped.fetch_add(found.skipped.into(), Relaxed);
+    fn refuse(self, rule: &'a CompiledRule, purse: Purse<'_>, retry_at: Moment) -> Outcome<'a> {
+        // In an outage the edge's own bucket decides.
+        if matches!(self.engine.contact(), Contact::Answering { .. }) && purse.count_refusal(self.now) {
+            Outcome::Refused { rule, wait_ns: retry_at.0 - self.now.0 }
+        } else {
+            Outcome::Undecided
         }
-    }
-
-    #[inline(always)]
-    fn refuse(self, found: &Found<'_>, verdict: &mut Verdict) -> bool {
-        let Some((rule, purse, retry_at)) = &found.refusal else { return false };
-        // A shadow bucket may have to count the hit, and in an outage the edge's own bucket decides.
-        let is_repeated = !found.has_shadow
-            && matches!(self.engine.contact(), Contact::Answering { .. })
-            && purse.count_refusal(self.now);
-        if is_repeated {
-            self.count_skipped(found);
-            (verdict.reason, verdict.retry_after_ns) = (Some(Reason::Limit), Some(retry_at.0 - self.now.0));
-            verdict.rule = rule.label.clone();
-        }
-        is_repeated
     }
 
     /// Another thread got to a later purse first.
@@ -269,21 +300,18 @@ fn price_of(request: &Request<'_>, rule: &CompiledRule) -> Price {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use allot_lease::message::Answer;
     use allot_lease::{Micro, Wallet};
     use allot_rules::{Matcher, RuleBook};
 
     use super::*;
+    use crate::Config;
     use crate::engine::{Check, Purpose};
-    use crate::{Config, Decision, Refusal};
 
     const REQUEST: Request<'_> = Request::new("s");
 
     fn at_once(engine: &Engine, request: &Request<'_>) -> Option<Decision> {
-        let mut verdict = Verdict::default();
-        engine.decide_at_once(request, &mut verdict).then(|| verdict.into_decision())
+        engine.decide_at_once(request)
     }
 
     fn engine_with(limits: [&str; 2]) -> Engine {

@@ -85,7 +85,7 @@ pub type Charges<'g> = SmallVec<[Charge<'g>; 6]>;
 
 impl Charge<'_> {
     fn purse<'t>(&self, till: &'t Till) -> Option<Purse<'t>> {
-        Purse::find(till, self.terms.print?, allot_net::thread_slot())
+        Purse::find(till.view(allot_net::thread_slot()), self.terms.print?)
     }
 
     fn pay_from_purse<'t>(&self, till: &'t Till, now: Now) -> Option<Purse<'t>> {

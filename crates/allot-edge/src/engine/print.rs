@@ -28,8 +28,7 @@ impl Printer {
         Self { secrets: std::array::from_fn(pair) }
     }
 
-    /// `rule_changes` and `variant` settle the limit. `None` if the key can have no purse: it is too long, or has the
-    /// print of a free place.
+    /// `rule_changes` and `variant` settle the limit. `None` if the key is too long to have a purse.
     #[inline(always)]
     pub fn print(&self, rule_changes: u32, variant: u64, values: &[u8]) -> Option<Print> {
         // Keys that differ are as unlikely to be any one distance apart as to agree, so the rest is simply added.
@@ -40,7 +39,8 @@ impl Printer {
             len if len <= MAX_PURSE_KEY_BYTES => self.of_blocks(values),
             _ => return None,
         };
-        terms.wrapping_add(key).try_into().ok().map(Print)
+        let print = terms.wrapping_add(key);
+        Some(Print(print as u64, (print >> 64) as u64))
     }
 
     #[cold]
@@ -62,7 +62,8 @@ mod tests {
     fn every_part_of_the_input_changes_the_print() {
         let printer = Printer::new(&allot_lease::seeded_hasher(1));
         let mut seen = HashSet::new();
-        let mut is_new = |print: Option<Print>| print.is_some_and(|Print(print)| seen.insert(print));
+        let mut is_new =
+            |print: Option<Print>| print.is_some_and(|Print(low, high)| seen.insert((low, high)));
         for len in 0..=MAX_PURSE_KEY_BYTES {
             let zeros = vec![0; len];
             for (rule_changes, variant) in [(0, 0), (1, 0), (0, 1), (0, 1 << 32)] {

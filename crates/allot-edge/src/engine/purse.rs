@@ -10,7 +10,7 @@ use allot_lease::{Moment, Outlook, Price};
 use super::atomic::AtomicU64;
 use super::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::bounds::{COLLISIONS_BEFORE_STRIPING, PURSE_STRIPES, REQUESTS_BEFORE_STRIPING};
-use super::till::{Place, Print, Till};
+use super::till::{Place, Print, Till, View};
 use super::word::{Tag, Word};
 
 /// Well under the shortest pause that a wallet takes for the end of its traffic.
@@ -53,12 +53,12 @@ const fn change(price: Price, is_peek: bool) -> u64 {
 
 impl<'t> Purse<'t> {
     #[inline(always)]
-    pub fn find(till: &'t Till, print: Print, thread: usize) -> Option<Self> {
+    pub fn find(till: View<'t>, print: Print) -> Option<Self> {
         let (place, home) = till.find(print)?;
         if home.kind() != Word::STRIPED {
             return Some(Self { place, word: place.word(), seen: home });
         }
-        let word = till.stripe(home.amount(), thread)?;
+        let word = till.lane.get(home.amount() as usize)?;
         let seen = Word(word.load(Acquire));
         // Or the stripes may have gone to another purse.
         (place.word().load(Acquire) == home.0).then_some(Self { place, word, seen })
@@ -70,13 +70,19 @@ impl<'t> Purse<'t> {
     }
 
     #[inline(always)]
-    fn tag(&self) -> Tag {
+    pub fn tag(&self) -> Tag {
         Tag(self.place.tag().load(Acquire))
+    }
+
+    /// They may have expired.
+    #[inline(always)]
+    pub fn has_tokens(&self, price: Price) -> bool {
+        self.seen.has_tokens(price.needs)
     }
 
     #[inline(always)]
     pub fn can_pay(&self, price: Price, now: Moment) -> bool {
-        self.seen.has_tokens(price.needs) && self.tag().lasts(now)
+        self.has_tokens(price) && self.tag().lasts(now)
     }
 
     /// Whether the wallet would do something other than refuse one token.
@@ -123,7 +129,7 @@ impl<'t> Purse<'t> {
     #[inline(always)]
     fn add(&self, change: u64, needs: u64) -> bool {
         let seen = self.seen;
-        seen.count() < u16::MAX
+        seen.can_count()
             && match self.word.compare_exchange(seen.0, seen.0.wrapping_add(change), AcqRel, Acquire) {
                 Ok(_) => true,
                 Err(newer) => self.add_after_collision(Word(newer), change, needs),
@@ -144,7 +150,7 @@ impl<'t> Purse<'t> {
             }
         }
         let add = |word| {
-            let can_add = Word(word).is_same_loan(self.seen) && Word(word).count() < u16::MAX;
+            let can_add = Word(word).is_same_loan(self.seen) && Word(word).can_count();
             (can_add && Word(word).tokens() >= needs).then(|| word.wrapping_add(change))
         };
         self.word.fetch_update(AcqRel, Acquire, add).is_ok()
@@ -207,7 +213,7 @@ impl OwnPurse {
             let stripe = std::num::NonZero::new(left)?.trailing_zeros();
             left &= left - 1;
             Some(match stripes {
-                Some(number) => (1 << stripe, self.till.stripe(number, stripe as usize)?),
+                Some(number) => (1 << stripe, self.till.lane(stripe as usize).get(number as usize)?),
                 None => (self.users, self.place().word()),
             })
         })

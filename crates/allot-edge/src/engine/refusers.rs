@@ -47,7 +47,7 @@ impl Refusers {
     }
 
     #[inline(always)]
-    pub fn may_refuse(&self, marks: &Marks, rule: &CompiledRule, now: Moment) -> bool {
-        now.0 < self.0[usize::from(marks.0[rule.index as usize])].load(Relaxed)
+    pub fn may_refuse(&self, marks: &Marks, rule_index: u32, now: Moment) -> bool {
+        now.0 < self.0[usize::from(marks.0[rule_index as usize])].load(Relaxed)
     }
 }

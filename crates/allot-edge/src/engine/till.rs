@@ -5,7 +5,6 @@
 //!
 //! `tests/races.rs` builds this file, `purse.rs` and `word.rs` on loom's atomics.
 
-use std::num::NonZeroU128;
 use std::ops::Range;
 
 use crossbeam_utils::CachePadded;
@@ -19,14 +18,10 @@ use super::{OnceBox, zeroed_words};
 
 /// Names a bucket under one limit; see [`Printer`](super::print::Printer).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Print(pub NonZeroU128);
+pub struct Print(pub u64, pub u64);
 
-impl Print {
-    #[inline(always)]
-    const fn words(self) -> (u64, u64) {
-        (self.0.get() as u64, (self.0.get() >> 64) as u64)
-    }
-}
+/// The print of a free place. A bucket that chances to have it gets no purse.
+const BLANK: Print = Print(0, 0);
 
 const WORDS_PER_PLACE: usize = 4;
 const WORDS_PER_LINE: usize = 2 * WORDS_PER_PLACE;
@@ -48,13 +43,12 @@ impl<'t> Place<'t> {
 
     #[inline(always)]
     fn has(self, print: Print) -> bool {
-        self.0[2].load(Acquire) == print.words().0 && self.0[3].load(Acquire) == print.words().1
+        self.0[2].load(Acquire) == print.0 && self.0[3].load(Acquire) == print.1
     }
 
     /// `None` if the place is free.
     pub fn print(self) -> Option<Print> {
-        NonZeroU128::new(u128::from(self.0[2].load(Acquire)) | u128::from(self.0[3].load(Acquire)) << 64)
-            .map(Print)
+        Some(Print(self.0[2].load(Acquire), self.0[3].load(Acquire))).filter(|print| *print != BLANK)
     }
 }
 
@@ -70,10 +64,10 @@ pub struct Till {
     words: Box<[AtomicU64]>,
     /// The first word that starts a cache line.
     start: usize,
-    /// Leaves as many bits of a hash as there are homes for.
+    /// Leaves as many bits of a hash as there are lines with homes.
     home_shift: u32,
     /// Made when first needed.
-    lanes: OnceBox<Box<[AtomicU64]>>,
+    lanes: [OnceBox<Box<[AtomicU64]>>; PURSE_STRIPES],
     lane_words: usize,
     /// Four words for each place, made when first needed.
     outlooks: OnceBox<Box<[AtomicU64]>>,
@@ -83,8 +77,41 @@ pub struct Till {
     free_stripes: Mutex<FreeStripes>,
 }
 
+/// A till as one thread searches it, with what every search needs worked out once.
+#[derive(Clone, Copy)]
+pub struct View<'t> {
+    till: &'t Till,
+    lines: &'t [[AtomicU64; WORDS_PER_LINE]],
+    home_shift: u32,
+    /// The thread's stripe of each busy purse, as far as there were any when the view was taken.
+    pub lane: &'t [AtomicU64],
+}
+
+#[inline(always)]
+fn home_line(Print(low, high): Print, home_shift: u32) -> usize {
+    // Prints of keys that count up lie evenly spaced, which would crowd some homes.
+    let spread = (low ^ high.rotate_left(16)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    (spread >> home_shift) as usize
+}
+
+impl<'t> View<'t> {
+    /// The place with this print, and its word from before the print was read. If the place has changed hands in
+    /// between, the word is of a past generation.
+    #[inline(always)]
+    pub fn find(self, print: Print) -> Option<(Place<'t>, Word)> {
+        let line = self.lines.get(home_line(print, self.home_shift))?;
+        // With no branch, since which of the two it is cannot be guessed.
+        let place = Place(&line.as_chunks().0[usize::from(line[2].load(Relaxed) != print.0)]);
+        let word = Word(place.word().load(Acquire));
+        if place.has(print) {
+            return Some((place, word));
+        }
+        self.till.search(print)
+    }
+}
+
 impl Till {
-    /// `homes` is a power of two, and at least two.
+    /// `homes` is a power of two, and at least four.
     pub fn new(homes: usize) -> Self {
         // Zeroed, so that the system maps the pages as they are first used and no request waits for them all.
         let words: Box<[AtomicU64]> =
@@ -93,9 +120,9 @@ impl Till {
         Self {
             start: (words.as_ptr().addr() / size_of::<u64>()).wrapping_neg() % WORDS_PER_LINE,
             words,
-            home_shift: u64::BITS - homes.ilog2(),
-            lanes: OnceBox::default(),
-            // With a gap, so that no two lanes share a cache line, and a purse's words do not share a cache set.
+            home_shift: u64::BITS - (homes / 2).ilog2(),
+            lanes: Default::default(),
+            // With a gap, so that no two lanes share a cache line.
             lane_words: stripes + size_of::<CachePadded<u8>>() / size_of::<u64>(),
             outlooks: OnceBox::default(),
             is_replaced: AtomicBool::new(false),
@@ -105,7 +132,7 @@ impl Till {
     }
 
     pub const fn homes(&self) -> usize {
-        1 << (u64::BITS - self.home_shift)
+        2 << (u64::BITS - self.home_shift)
     }
 
     pub fn taken(&self) -> usize {
@@ -121,32 +148,15 @@ impl Till {
         !self.is_replaced.swap(true, Relaxed)
     }
 
-    /// The number of the first place of a cache line.
     #[inline(always)]
-    fn home(&self, print: Print) -> usize {
-        // Prints of keys that count up lie evenly spaced, which would crowd some homes.
-        let (low, high) = print.words();
-        ((low ^ high.rotate_left(16)).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> self.home_shift) as usize & !1
-    }
-
-    /// The place with this print, and its word from before the print was read. If the place has changed hands in
-    /// between, the word is of a past generation.
-    #[inline(always)]
-    pub fn find(&self, print: Print) -> Option<(Place<'_>, Word)> {
-        let home = self.home(print);
-        let first = self.start + home * WORDS_PER_PLACE;
-        let line: &[_; WORDS_PER_LINE] = self.words.get(first..first + WORDS_PER_LINE)?.first_chunk()?;
-        // With no branch, since which of the two it is cannot be guessed.
-        let place = Place(&line.as_chunks().0[usize::from(line[2].load(Relaxed) != print.words().0)]);
-        let word = Word(place.word().load(Acquire));
-        if place.has(print) {
-            return Some((place, word));
-        }
-        self.search(home, print)
+    pub fn view(&self, thread: usize) -> View<'_> {
+        let lines = self.words[self.start..].as_chunks().0;
+        View { till: self, lines, home_shift: self.home_shift, lane: self.lane(thread) }
     }
 
     #[cold]
-    fn search(&self, home: usize, print: Print) -> Option<(Place<'_>, Word)> {
+    fn search(&self, print: Print) -> Option<(Place<'_>, Word)> {
+        let home = 2 * home_line(print, self.home_shift);
         let places = (home..home + TILL_PLACES_SEARCHED).map(|number| self.place(number));
         let with_words = places.map(|place| (place, Word(place.word().load(Acquire))));
         with_words.take_while(|(_, word)| word.0 != 0).find(|(place, _)| place.has(print))
@@ -161,21 +171,24 @@ impl Till {
         let shut = |word| (Word(word).kind() == Word::FREE).then(|| Word(word).next(Word::SHUT, 0).0);
         let is_taken =
             |number: &usize| self.place(*number).word().fetch_update(AcqRel, Acquire, shut).is_ok();
-        let number = (self.home(print)..).take(TILL_PLACES_SEARCHED).find(is_taken)?;
-        self.set_print(number, print.words());
+        let number = (2 * home_line(print, self.home_shift)..)
+            .take(TILL_PLACES_SEARCHED)
+            .filter(|_| print != BLANK)
+            .find(is_taken)?;
+        self.set_print(number, print);
         self.taken.fetch_add(1, Relaxed);
         Some(number)
     }
 
     pub fn free(&self, number: usize) {
-        self.set_print(number, (0, 0));
+        self.set_print(number, BLANK);
         // With an amount, since a word of zero says that the place was never taken.
         let word = self.place(number).word();
         word.swap(Word(word.load(Relaxed)).next(Word::FREE, 1).0, AcqRel);
         self.taken.fetch_sub(1, Relaxed);
     }
 
-    fn set_print(&self, number: usize, (low, high): (u64, u64)) {
+    fn set_print(&self, number: usize, Print(low, high): Print) {
         let Place([.., first, second]) = self.place(number);
         first.store(low, Release);
         second.store(high, Release);
@@ -195,14 +208,16 @@ impl Till {
         self.outlooks.get_or_init(|| Box::new(zeroed_words(self.words.len())));
     }
 
-    /// One of the words that stand in for that of a busy purse. It lies among others of the same thread's.
+    /// For each busy purse, one of the words that stand in for its own. A thread's lie together.
     #[inline(always)]
-    pub fn stripe(&self, number: u32, thread: usize) -> Option<&AtomicU64> {
-        self.lanes.get()?.get(thread % PURSE_STRIPES * self.lane_words + number as usize)
+    pub fn lane(&self, thread: usize) -> &[AtomicU64] {
+        self.lanes[thread % PURSE_STRIPES].get().map_or(&[], |lane| lane)
     }
 
     pub fn take_stripes(&self) -> Option<u32> {
-        self.lanes.get_or_init(|| Box::new(zeroed_words(PURSE_STRIPES * self.lane_words)));
+        for lane in &self.lanes {
+            lane.get_or_init(|| Box::new(zeroed_words(self.lane_words)));
+        }
         let mut free = self.free_stripes.lock();
         free.returned.pop().or_else(|| free.never_taken.next())
     }

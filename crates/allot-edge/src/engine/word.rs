@@ -44,6 +44,17 @@ impl Word {
         (self.0 >> Self::COUNT_SHIFT) as u16
     }
 
+    /// The count stops at its top bit, which is quick to test.
+    #[inline(always)]
+    pub const fn can_count(self) -> bool {
+        self.count() & 1 << 15 == 0
+    }
+
+    #[inline(always)]
+    const fn pays(self) -> bool {
+        self.kind() & Self::PAYS != 0
+    }
+
     #[inline(always)]
     pub const fn amount(self) -> u32 {
         self.0 as u32
@@ -51,13 +62,13 @@ impl Word {
 
     #[inline(always)]
     pub const fn tokens(self) -> u64 {
-        if self.kind() >= Self::PAYS { self.amount() as u64 } else { 0 }
+        if self.pays() { self.amount() as u64 } else { 0 }
     }
 
     /// `tokens` is at least one.
     #[inline(always)]
     pub const fn has_tokens(self, tokens: u64) -> bool {
-        self.kind() >= Self::PAYS && self.amount() as u64 >= tokens
+        self.pays() && self.amount() as u64 >= tokens
     }
 
     #[inline(always)]
@@ -77,7 +88,9 @@ impl Word {
 /// ```text
 ///  the tick at which it ends (44) │ ticks before that, of the last refusal (14) │ collisions (6)
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// A loan that ends sooner has a lesser tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tag(pub u64);
 
 impl Tag {

@@ -117,7 +117,8 @@ pub enum Glance<'a> {
 
 #[inline(always)]
 fn variant(rule: &CompiledRule, claimed_template: u32) -> u64 {
-    u64::from(rule.index) << 32 | u64::from(claimed_template)
+    // With no template this is the rule's index, which takes no arithmetic.
+    u64::from(claimed_template ^ NO_TEMPLATE) << 32 | u64::from(rule.index)
 }
 
 impl Matcher {
@@ -178,7 +179,8 @@ impl Matcher {
         dimensions: Dimensions,
         mut each: impl FnMut(Match<'m, '_>),
     ) {
-        for candidate in self.candidates(service, api, dimensions, &mut Shortlist::new()) {
+        for &index in self.candidates(service, api, dimensions, &mut Shortlist::new()) {
+            let candidate = self.candidate(index);
             if candidate.applies(api, dimensions) {
                 self.resolve(candidate, dimensions, &mut each);
             }
@@ -186,19 +188,23 @@ impl Matcher {
     }
 
     /// The first step of [`visit`](Self::visit), for a caller that knows the limits already. With many tenants,
-    /// looking those up is most of the cost.
+    /// looking those up is most of the cost. Gives each rule's [`index`](CompiledRule::index).
     #[inline(always)]
-    pub fn candidates<'m: 'r, 'r>(
-        &'m self,
+    pub fn candidates<'r>(
+        &'r self,
         service: &str,
         api: &str,
         dimensions: Dimensions,
         room: &'r mut Shortlist,
-    ) -> impl Iterator<Item = Candidate<'m>> + Clone + use<'m, 'r> {
+    ) -> &'r [u32] {
         let index = self.program.services.get::<false>(service.as_bytes());
-        let entries = &*self.program.entries;
-        let numbers = index.map_or(&[][..], |index| index.candidates(api, dimensions, room));
-        numbers.iter().map(move |&number| Candidate(&entries[number as usize]))
+        index.map_or(&[], |index| index.candidates(api, dimensions, room))
+    }
+
+    /// One of the [`candidates`](Self::candidates).
+    #[inline(always)]
+    pub fn candidate(&self, index: u32) -> Candidate<'_> {
+        Candidate(&self.program.entries[index as usize])
     }
 
     /// The last step of [`visit`](Self::visit), for a rule that applies.

@@ -76,17 +76,22 @@ impl Known {
     /// The value of the first pair that has this name.
     #[inline(always)]
     pub fn find_in<'a, T>(&self, pairs: &'a [(&str, T)]) -> Option<&'a T> {
-        let mut same_length = pairs.iter().filter(|(name, _)| name.len() == self.len);
-        #[allow(
-            clippy::match_same_arms,
-            reason = "each arm compiles to a loop with no further test of the length"
-        )]
-        let found = match self.len {
-            4..8 => same_length.find(|(name, _)| ends(name.as_bytes()) == self.head),
-            8..=CHUNK => same_length.find(|(name, _)| ends(name.as_bytes()) == self.head),
-            _ => same_length.find(|(name, _)| self.is::<false>(name.as_bytes())),
-        };
-        found.map(|(_, value)| value)
+        macro_rules! first {
+            ($is_wanted:expr) => {{
+                for (name, value) in pairs {
+                    if name.len() == self.len && $is_wanted(name.as_bytes()) {
+                        return Some(value);
+                    }
+                }
+                None
+            }};
+        }
+        // Each arm compiles to a loop with no further test of the length.
+        match self.len {
+            4..8 => first!(|name| ends(name) == self.head),
+            8..=CHUNK => first!(|name| ends(name) == self.head),
+            _ => first!(|name| self.is::<false>(name)),
+        }
     }
 
     #[cold]
