@@ -411,6 +411,24 @@ mod tests {
     }
 
     #[test]
+    fn a_crowded_edge_admits_its_credit_and_no_more_with_few_locks() {
+        let engine = Engine::new(&Config::new([]));
+        set_rules(&engine, "rules: [{name: a, service: s, per: [tenant], limit: 10000/s}]");
+        engine.set_answering(Some(2));
+        for tenant in (0..=crate::bounds::CROWDED_WALLETS).map(|number| number.to_string()) {
+            _ = engine.begin(&[REQUEST.dimensions(&[("tenant", &tenant)])], Purpose::Decide, true);
+        }
+        let (request, mut admitted, mut locks) = (REQUEST.dimensions(&[("tenant", "t")]), 0, 0);
+        while let Check::Decided(_) = engine.begin(&[request], Purpose::Decide, true) {
+            locks += 1;
+            admitted += 1 + std::iter::from_fn(|| at_once(&engine, &request)).count();
+        }
+        // A thread that is held up finds its loan expired.
+        assert!(admitted == 550 && locks < 10, "{admitted} with {locks} locks");
+        assert_eq!(with_wallet(&engine, "a", Wallet::take_tally).admitted, 550);
+    }
+
+    #[test]
     fn a_purse_does_not_answer_for_another_claimed_template() {
         let engine = Engine::new(&Config::new([]));
         let rules = "{rules: [{name: a, service: s, per: [tenant], limit: 1000/hour}], \

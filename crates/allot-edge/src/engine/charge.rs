@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 
 use super::Engine;
 use super::purse::{OwnPurse, Purse};
-use super::table::Handle;
+use super::table::{Encore, Handle, SlotState};
 use super::till::{Print, Till};
 use crate::{Explained, Quota, Reason, Refusal};
 
@@ -154,12 +154,19 @@ impl Engine {
         {
             return Ok(Some(Payment::Purse(purse)));
         }
-        self.charge_wallet(charge, now, |wallet| {
+        self.charge_slot(charge, now, |SlotState { wallet, encore, .. }| {
             if terms.ask == AskState::Granted {
                 return Ok(Some(Payment::Wallet(wallet.pay_asked(terms.price, terms.requests(), now.at))));
             }
-            self.crowd().into_iter().for_each(|edges| wallet.draw_float(edges, now));
+            let crowd = self.crowd();
+            crowd.into_iter().for_each(|edges| wallet.draw_float(edges, now));
             match wallet.pay(terms.price, terms.requests(), contact, now) {
+                // In a crowd a wallet is seldom in the processor's cache, and its grant is long in coming.
+                Ok(Source::Credit) if let Some(edges) = crowd => {
+                    let lendable = wallet.lendable_credit(edges, now.at);
+                    *encore = lendable.map(|(tokens, until)| Encore::Credit { tokens, until });
+                    Ok(Some(Payment::Wallet(Source::Credit)))
+                }
                 Ok(source) => Ok(Some(Payment::Wallet(source))),
                 Err(Denial::MustAsk) if terms.ask == AskState::Refused => {
                     Err(Obstacle::Limit(wallet.retry_after(terms.price.needs, now)))
@@ -265,7 +272,8 @@ impl Engine {
             state.wallet.qualify_refusal(is_outage && could_pass, obstacle == Obstacle::CostTooLarge);
             // Unless an answer has brought tokens since the wallet refused.
             if let (Obstacle::Limit(_), 1, false) = (obstacle, price.needs, is_outage) {
-                state.retry_at = state.wallet.refuses_for(now).map(|wait| now.at + wait);
+                state.encore =
+                    state.wallet.refuses_for(now).map(|wait| Encore::Refusal { retry_at: now.at + wait });
             }
         });
     }

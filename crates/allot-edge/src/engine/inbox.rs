@@ -8,10 +8,17 @@ use super::table::Handle;
 use super::waiter::Waiter;
 use crate::bounds::MAX_WAITING;
 
+/// When the driver is to look at a wallet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Look {
+    pub at: Moment,
+    /// There is nothing to it but the end of a float.
+    pub is_for_float: bool,
+}
+
 #[derive(Debug, Default)]
 pub struct Mail {
-    /// Wallets to look at, and when.
-    pub looks: Vec<(Moment, Handle)>,
+    pub looks: Vec<(Look, Handle)>,
     pub waiters: Vec<Waiter>,
 }
 
@@ -34,11 +41,11 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn post_look(&self, at: Moment, slot: &Handle) {
+    pub fn post_look(&self, look: Look, slot: &Handle) {
         let mut state = self.state.lock();
         if !state.is_closed {
-            state.mail.looks.push((at, slot.clone()));
-            self.wake_by(at.max(state.looks_pause_until), state);
+            state.mail.looks.push((look, slot.clone()));
+            self.wake_by(look.at.max(state.looks_pause_until), state);
         }
     }
 

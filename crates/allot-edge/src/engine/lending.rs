@@ -7,9 +7,9 @@ use allot_net::thread_slot;
 
 use super::charge::{Charge, hopeless};
 use super::purse::{Loan, OwnPurse};
-use super::table::{Handle, SlotState};
+use super::table::{Encore, Handle, SlotState};
 use super::till::{Print, Till};
-use super::{Engine, Rules};
+use super::{Engine, Look, Rules};
 use crate::bounds::{COARSE_CLOCK_LAG, LEAST_TILL_HOMES};
 
 impl Engine {
@@ -17,7 +17,7 @@ impl Engine {
     /// driver look at the wallet in time.
     pub fn update<R>(&self, slot: &Handle, now: Now, act: impl FnOnce(&mut SlotState) -> R) -> R {
         let mut state = slot.state.lock();
-        state.sweep(now.at);
+        state.sweep(now);
         let result = act(&mut state);
         state.wallet.dry_until().into_iter().for_each(|until| self.refusers.note(slot.key.space.rule, until));
         self.lend(&mut state, now);
@@ -27,8 +27,9 @@ impl Engine {
             && let Some(look_at) = state.next_look(now.at).filter(|at| *at < state.look_at)
         {
             state.look_at = look_at;
+            let look = Look { at: look_at, is_for_float: state.wallet.only_floats() };
             drop(state);
-            self.inbox.post_look(look_at, slot);
+            self.inbox.post_look(look, slot);
         }
         result
     }
@@ -63,18 +64,24 @@ impl Engine {
     }
 
     /// Tells the purse what it may do by itself until the wallet is next locked.
-    fn lend(&self, SlotState { wallet, purse, retry_at, .. }: &mut SlotState, now: Now) {
-        let retry_at = retry_at.take();
+    fn lend(&self, SlotState { wallet, purse, encore, has_lent_credit, .. }: &mut SlotState, now: Now) {
+        let encore = encore.take();
         if let Some(moving) = purse.take_if(|purse| purse.must_move()) {
             *purse = moving.print().and_then(|print| self.new_purse(print));
         }
         let Some(purse) = purse else { return };
         // Requests read the coarse clock.
         let early = |at: Moment| Moment(at.0.saturating_sub(COARSE_CLOCK_LAG.as_nanos() as u64));
-        let loan = match (wallet.dry_until(), retry_at) {
-            (Some(until), Some(retry_at)) => Loan::Refusal { until: early(until.min(retry_at)), retry_at },
+        let loan = match (wallet.dry_until(), encore) {
+            (Some(until), Some(Encore::Refusal { retry_at })) => {
+                Loan::Refusal { until: early(until.min(retry_at)), retry_at }
+            }
             (dry_until, _) => {
-                let (tokens, expire_at) = wallet.lendable(self.rule_changes());
+                let (tokens, expire_at) = match encore {
+                    Some(Encore::Credit { tokens, until }) => (tokens, until),
+                    _ => wallet.lendable(self.rule_changes()),
+                };
+                *has_lent_credit = matches!(encore, Some(Encore::Credit { .. }));
                 let then_asks =
                     dry_until.is_none() && hopeless(wallet.limit(), Price::new(1, false)).is_none();
                 Loan::Tokens { tokens, until: early(expire_at), then_asks }
@@ -116,16 +123,21 @@ impl SlotState {
         self.wallet.record_lent(-1, -(price.spends as i64), now);
     }
 
-    fn sweep(&mut self, now: Moment) {
+    fn sweep(&mut self, now: Now) {
+        let was_credit = std::mem::take(&mut self.has_lent_credit);
         let Some(swept) = self.purse.as_mut().map(OwnPurse::sweep) else { return };
         if swept.refusals > 0 {
             self.wallet.record_refusals(
                 swept.refusals,
                 Price::new(1, false),
                 true,
-                swept.refused_at.min(now),
+                swept.refused_at.min(now.at),
             );
         }
-        self.wallet.record_lent(swept.requests.into(), swept.tokens_spent as i64, now);
+        if was_credit {
+            self.wallet.record_credit(swept.requests.into(), swept.tokens_spent, now);
+        } else {
+            self.wallet.record_lent(swept.requests.into(), swept.tokens_spent as i64, now.at);
+        }
     }
 }

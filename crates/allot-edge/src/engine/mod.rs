@@ -46,7 +46,7 @@ use self::counters::Counters;
 pub use self::counters::Stats;
 use self::current::Current;
 use self::inbox::Inbox;
-pub use self::inbox::Mail;
+pub use self::inbox::{Look, Mail};
 use self::print::Printer;
 use self::refusers::{Marks, Refusers};
 use self::table::Table;

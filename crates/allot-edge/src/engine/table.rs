@@ -24,12 +24,26 @@ pub struct Slot {
     pub state: Mutex<SlotState>,
 }
 
+/// What the wallet has just done for one request, and its purse may do for the next.
+#[derive(Clone, Copy, Debug)]
+pub enum Encore {
+    /// Of requests for one token.
+    Refusal {
+        retry_at: Moment,
+    },
+    Credit {
+        tokens: u64,
+        until: Moment,
+    },
+}
+
 #[derive(Debug)]
 pub struct SlotState {
     pub wallet: Wallet,
     pub(super) purse: Option<OwnPurse>,
-    /// Of a request for one token that the wallet has just refused, for the purse to repeat.
-    pub retry_at: Option<Moment>,
+    pub(super) encore: Option<Encore>,
+    /// The purse's tokens are credit, and not granted.
+    pub(super) has_lent_credit: bool,
     /// When the driver will look at the wallet. [`Moment::NEVER`] if it has no reason to.
     pub look_at: Moment,
     /// The batch that last reported the wallet, and its position there.
@@ -61,7 +75,8 @@ impl Handle {
         let state = SlotState {
             wallet,
             purse: None,
-            retry_at: None,
+            encore: None,
+            has_lent_credit: false,
             look_at: Moment::NEVER,
             reported_in: (0, 0),
             is_listed_idle: false,

@@ -10,7 +10,7 @@ use allot_lease::{Contact, Moment, Now, Wallet};
 use allot_net::watch;
 use tokio::sync::mpsc;
 
-use super::agenda::Agenda;
+use super::agenda::{Agenda, Wallets};
 use super::batching::{Draft, InFlight};
 use super::idle::IdleWallets;
 use super::link::{Event, Session};
@@ -18,7 +18,7 @@ use super::usage::Reporter;
 use super::waiters::{Ticket, Waiters, charges_of};
 use crate::Explained;
 use crate::bounds::{CROWDED_PAUSE, LEAVE_WITHIN, MAX_BATCH_ITEMS, MAX_BATCHES_IN_FLIGHT, STALLED_AFTER};
-use crate::engine::{AskState, Engine, Handle, KeyRef, Mail, Pinned, Purpose};
+use crate::engine::{AskState, Engine, Handle, KeyRef, Look, Mail, Pinned, Purpose};
 
 pub struct Driver {
     engine: Arc<Engine>,
@@ -109,7 +109,7 @@ impl Driver {
         while let Some((_, slot)) =
             self.postponed.pop_front_if(|(at, _)| self.session.is_some() || *at <= now.at)
         {
-            self.looks.add(Moment::default(), slot);
+            self.looks.add(Look::default(), slot);
         }
         self.send_batch(now);
         self.usage.step(&self.engine, self.session.as_ref(), now);
@@ -118,7 +118,7 @@ impl Driver {
 
     fn collect_mail(&mut self) {
         self.engine.inbox.collect(&mut self.mail);
-        self.mail.looks.drain(..).for_each(|(at, slot)| self.looks.add(at, slot));
+        self.mail.looks.drain(..).for_each(|(look, slot)| self.looks.add(look, slot));
         self.ready.extend(self.mail.waiters.drain(..).map(|waiter| self.waiters.add(waiter)));
     }
 
@@ -294,7 +294,7 @@ impl Driver {
                     self.usage.begin_session();
                     self.heartbeat_at = now.at;
                     // Until the new leader hears of a wallet, it keeps that wallet's share aside.
-                    self.with_active_wallets(now, Wallet::report_if_known);
+                    self.with_active_wallets(Wallets::Leasing, now, Wallet::report_if_known);
                 }
             }
         }
@@ -304,17 +304,17 @@ impl Driver {
         self.engine.update(slot, now, |state| act(&mut state.wallet));
     }
 
-    fn with_active_wallets(&mut self, now: Now, act: impl Fn(&mut Wallet)) {
+    fn with_active_wallets(&mut self, which: Wallets, now: Now, act: impl Fn(&mut Wallet)) {
         self.collect_mail();
         let in_flight = self.in_flight.iter().flat_map(|batch| batch.reports.iter().map(|(slot, _)| slot));
-        for slot in self.looks.iter().chain(in_flight) {
+        for slot in self.looks.wallets(which).chain(in_flight) {
             self.with_wallet(slot, now, &act);
         }
     }
 
     fn end_session(&mut self, now: Now) {
         self.session_ended_at = self.in_flight.front().map_or(now.at, |batch| batch.sent_at);
-        self.with_active_wallets(now, |wallet| wallet.handle_lost_leader(now.at));
+        self.with_active_wallets(Wallets::Leasing, now, |wallet| wallet.handle_lost_leader(now.at));
         for batch in std::mem::take(&mut self.in_flight) {
             batch
                 .reports
@@ -373,7 +373,7 @@ impl Driver {
     fn begin_leaving(&mut self) {
         let now = self.engine.now();
         self.leave_by = Some(now.at + LEAVE_WITHIN);
-        self.with_active_wallets(now, Wallet::leave);
+        self.with_active_wallets(Wallets::All, now, Wallet::leave);
         self.stop_waiting(now);
     }
 
@@ -381,7 +381,7 @@ impl Driver {
         self.collect_mail();
         let is_due = self.looks.next().is_some_and(|at| at <= now.at);
         if self.in_flight.is_empty() && !is_due && !self.usage.is_finished() {
-            for slot in self.looks.iter() {
+            for slot in self.looks.wallets(Wallets::All) {
                 self.engine.update(slot, now, |state| {
                     self.usage.take_tally(&self.engine, &slot.key, &mut state.wallet, now)
                 });

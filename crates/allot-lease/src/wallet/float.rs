@@ -33,7 +33,7 @@ impl Float {
     }
 
     /// No less than what floats have paid within the last span.
-    fn spent_lately(&self, now: Moment) -> u32 {
+    pub fn spent_lately(&self, now: Moment) -> u32 {
         let counted = |spent: u32, until: Moment| if now < until { spent } else { 0 };
         counted(self.spent, self.counts_until()).saturating_add(counted(self.spent_before, self.until))
     }
@@ -45,12 +45,6 @@ impl Float {
 }
 
 impl Wallet {
-    /// What the wallet may owe. Floats come out of it, so that the two together admit no more in a span than credit alone.
-    pub(super) fn credit(&self, edges: u32, now: Moment) -> u64 {
-        let whole = self.budget().credit(edges).min(u32::MAX.into());
-        whole.saturating_sub(self.float.spent_lately(now).into())
-    }
-
     /// Zero for a bucket that must hear of every token.
     fn float_size(&self, edges: u32) -> u64 {
         let (limit, budget) = (&self.limit, self.budget());
@@ -68,6 +62,11 @@ impl Wallet {
         self.demand.update(now.at);
         let demand = self.demand.recent_rate() * ALLOWANCE_SPAN.as_secs_f32();
         (has_sufficed || 2.0 * demand < size as f32).then_some(size)
+    }
+
+    /// The wallet has a float and nothing to report, so it is all the same to it who leads.
+    pub fn only_floats(&self) -> bool {
+        self.float.left.is_some() && self.report_due().is_none()
     }
 
     /// Takes a float, if the last has run its time and another would serve.

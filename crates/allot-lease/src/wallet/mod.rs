@@ -9,6 +9,7 @@
 //!
 //! The wallet lends tokens to the engine, which spends them without a lock, and is told later what became of them.
 
+mod credit;
 mod demand;
 mod float;
 mod outage;
@@ -314,15 +315,8 @@ impl Wallet {
                 return Ok(Source::Outage);
             }
         };
-        if self.has_credit {
-            let credit = self.credit(edges, now.at);
-            if u64::from(self.credit_used) + price.needs <= credit {
-                self.spend_unasked(spends, now);
-                self.credit_used += price.spends as u32;
-                self.count(requests, spends, now.at);
-                self.is_low |= 2 * u64::from(self.credit_used) >= credit;
-                return Ok(Source::Credit);
-            }
+        if self.pay_on_credit(price, requests, edges, now) {
+            return Ok(Source::Credit);
         }
         Err(self.known_wait(price.needs, now).map_or(Denial::MustAsk, Denial::Limit))
     }
