@@ -70,7 +70,7 @@ fn lend(purse: &mut OwnPurse, loan: Loan) {
 }
 
 const fn tokens(tokens: u64) -> Loan {
-    Loan::Tokens { tokens, until: Moment::NEVER, then_asks: false }
+    Loan::Tokens { tokens, until: Moment::NEVER, then_asks: false, is_float: false }
 }
 
 fn pay_three(till: &Till, thread: usize) -> Option<Purse<'_>> {

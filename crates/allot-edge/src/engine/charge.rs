@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allot_lease::{Contact, Denial, Now, Price, Source};
+use allot_lease::{Contact, Denial, Moment, Now, Price, Source};
 use allot_rules::{CompiledLimit, CompiledRule, Limit};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
@@ -93,6 +93,12 @@ impl Charge<'_> {
         self.purse(till).filter(|purse| purse.can_pay(price, now.at) && purse.pay(price, is_peek))
     }
 
+    /// The purse, if it refuses this charge, and until when.
+    fn refusing_purse<'t>(&self, till: &'t Till, now: Now) -> Option<(Purse<'t>, Moment)> {
+        let purse = self.purse(till).filter(|_| self.terms.price.spends == 1)?;
+        Some((purse, purse.retry_at(now.at)?))
+    }
+
     fn is_shadow(&self) -> bool {
         self.slot.key.space.shadow
     }
@@ -149,10 +155,19 @@ impl Engine {
         let terms = &charge.terms;
         if let Some(obstacle) = hopeless(&terms.limit, terms.price) {
             return Err(obstacle);
-        } else if terms.ask != AskState::Granted
-            && let Some(purse) = charge.pay_from_purse(till, now)
-        {
-            return Ok(Some(Payment::Purse(purse)));
+        } else if terms.ask != AskState::Granted {
+            // A purse is shut while its wallet is locked. Threads that went straight to the wallet would keep sending
+            // each other there.
+            if charge.slot.state.is_locked() {
+                drop(charge.slot.state.lock());
+            }
+            if let Some(purse) = charge.pay_from_purse(till, now) {
+                return Ok(Some(Payment::Purse(purse)));
+            } else if matches!(contact, Contact::Answering { .. })
+                && let Some((_, retry_at)) = charge.refusing_purse(till, now)
+            {
+                return Err(Obstacle::Limit(retry_at.since(now.at)));
+            }
         }
         self.charge_slot(charge, now, |SlotState { wallet, encore, .. }| {
             if terms.ask == AskState::Granted {
@@ -234,7 +249,7 @@ impl Engine {
             Some((obstacle, charge)) => {
                 explained.decision.refusal = Some(obstacle.refusal(&charge.terms.rule));
                 if !charge.terms.is_peek {
-                    self.record_refusal(charge, obstacle, explained.decision.outage, now);
+                    self.record_refusal(charge, till, obstacle, explained.decision.outage, now);
                 }
             }
             None if must_ask => return None,
@@ -265,7 +280,19 @@ impl Engine {
         Some(explained)
     }
 
-    fn record_refusal(&self, charge: &Charge<'_>, obstacle: Obstacle, is_outage: bool, now: Now) {
+    fn record_refusal(
+        &self,
+        charge: &Charge<'_>,
+        till: &Till,
+        obstacle: Obstacle,
+        is_outage: bool,
+        now: Now,
+    ) {
+        if !is_outage
+            && charge.refusing_purse(till, now).is_some_and(|(purse, _)| purse.count_refusal(now.at))
+        {
+            return;
+        }
         let (price, could_pass) = (charge.terms.price, obstacle < Obstacle::ZeroLimit);
         self.charge_slot(charge, now, |state| {
             state.wallet.record_refusals(1, price, could_pass, now.at);

@@ -84,7 +84,7 @@ impl Engine {
                 *has_lent_credit = matches!(encore, Some(Encore::Credit { .. }));
                 let then_asks =
                     dry_until.is_none() && hopeless(wallet.limit(), Price::new(1, false)).is_none();
-                Loan::Tokens { tokens, until: early(expire_at), then_asks }
+                Loan::Tokens { tokens, until: early(expire_at), then_asks, is_float: wallet.only_floats() }
             }
         };
         purse.refill(loan, |lent| wallet.outlook(lent, now));

@@ -22,7 +22,7 @@ const _: () = assert!(PURSE_STRIPES <= u16::BITS as usize);
 #[derive(Clone, Copy, Debug)]
 pub enum Loan {
     /// `then_asks`: with no tokens left, the wallet would pay for one in another way or ask the region, not refuse.
-    Tokens { tokens: u64, until: Moment, then_asks: bool },
+    Tokens { tokens: u64, until: Moment, then_asks: bool, is_float: bool },
     /// Of requests for one token.
     Refusal { until: Moment, retry_at: Moment },
 }
@@ -175,6 +175,8 @@ pub struct OwnPurse {
     place: u32,
     /// What it was last given.
     lent: u32,
+    /// A float is swept a tenth as often as a grant.
+    has_float: bool,
     is_busy: bool,
     /// A bit for each stripe whose threads have used the purse lately. Only those are filled.
     users: u16,
@@ -185,7 +187,14 @@ impl OwnPurse {
     pub fn new(till: &Arc<Till>, print: Print) -> Option<Self> {
         let place = till.take(print)?;
         till.place(place).tag().store(0, Release);
-        Some(Self { till: till.clone(), place: place as u32, lent: 0, is_busy: false, users: 0 })
+        Some(Self {
+            till: till.clone(),
+            place: place as u32,
+            lent: 0,
+            has_float: false,
+            is_busy: false,
+            users: 0,
+        })
     }
 
     fn place(&self) -> Place<'_> {
@@ -244,7 +253,7 @@ impl OwnPurse {
         }
         let tag = Tag(self.place().tag().load(Acquire));
         self.is_busy |= tag.collisions() >= COLLISIONS_BEFORE_STRIPING;
-        if swept.requests + swept.refusals >= REQUESTS_BEFORE_STRIPING {
+        if swept.requests + swept.refusals >= REQUESTS_BEFORE_STRIPING * if self.has_float { 10 } else { 1 } {
             (self.is_busy, self.users) = (true, active);
         }
         Swept { refused_at: tag.refused_at(), ..swept }
@@ -269,6 +278,7 @@ impl OwnPurse {
         if place.tag().load(Acquire) != tag.0 {
             place.tag().store(tag.0, Release);
         }
+        self.has_float = matches!(loan, Loan::Tokens { is_float: true, .. });
         let (kind, amount) = match loan {
             Loan::Tokens { tokens, then_asks, .. } => {
                 let each = u32::try_from(tokens).unwrap_or(u32::MAX).checked_div(words).unwrap_or(0);
