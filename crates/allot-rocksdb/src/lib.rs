@@ -78,6 +78,10 @@ fn options() -> Options {
     // The default drops all that follows damage in the write-ahead log, acknowledged or not.
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     options.set_compression_type(DBCompressionType::Lz4);
+    // Or compaction would rewrite the snapshot again and again as the log goes by, with half of a busy node's CPU time.
+    options.set_enable_blob_files(true);
+    options.set_min_blob_size(1024);
+    options.set_blob_compression_type(DBCompressionType::Lz4);
     options.set_write_buffer_size(16 * MIB);
     options.set_max_write_buffer_number(4);
     options.set_level_zero_file_num_compaction_trigger(2);

@@ -220,8 +220,11 @@ impl Pack {
         }
     }
 
+    /// In the order of the pages, which the processor reads ahead.
     fn records(&self) -> impl Iterator<Item = (Record<'_>, &[u8])> {
-        self.index.iter().map(|span| self.pages.get(*span)).map(|bytes| (read(&mut &*bytes), bytes))
+        let mut spans: Vec<Span> = self.index.iter().copied().collect();
+        spans.sort_unstable_by_key(|span| span.start);
+        spans.into_iter().map(|span| self.pages.get(span)).map(|bytes| (read(&mut &*bytes), bytes))
     }
 }
 
