@@ -45,6 +45,15 @@ impl Copies {
         found.map(|&(_, place)| place as Place)
     }
 
+    /// Brings the keys' copies into the processor's cache. It can wait for many at once here, and for one at a time in
+    /// the work that follows.
+    pub fn warm<'k>(&self, keys: impl Iterator<Item = &'k BucketKey>) {
+        let hashes: Vec<_> = keys.map(|key| self.hasher.hash_one(key) as u32).collect();
+        let place_of = |hash| Some(self.index.find(widen(hash), |&(known, _)| known == hash)?.1);
+        let places: Vec<_> = hashes.into_iter().filter_map(place_of).collect();
+        places.into_iter().for_each(|place| self[place as Place].warm());
+    }
+
     pub fn insert(&mut self, copy: Box<Copy>) -> Place {
         let hash = self.hasher.hash_one(&copy.key) as u32;
         let place = self.vacant.pop().unwrap_or_else(|| {

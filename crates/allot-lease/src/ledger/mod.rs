@@ -173,6 +173,7 @@ impl Ledger {
         now: Now,
         committed: &impl Committed,
     ) -> Handled {
+        self.working.warm(batch.reports.iter().map(|report| &report.key));
         let mut recorded: Vec<_> =
             batch.reports.iter().map(|report| self.record(edge, report, now, committed)).collect();
         let outcomes = batch.asks.iter().map(|ask| self.meet(ask, &mut recorded, now.at)).collect();

@@ -59,6 +59,23 @@ pub(super) struct Copy {
     debt: u64,
 }
 
+impl Copy {
+    /// Reads a word from each of its parts.
+    #[inline]
+    pub fn warm(&self) {
+        let Bucket { balance, holdings, live } = &self.bucket;
+        let holding = holdings.first().map(|holding| (holding.reported_at, holding.live.session));
+        std::hint::black_box((
+            self.key.space,
+            self.round,
+            balance.meter.used(),
+            balance.limit.count,
+            live.held,
+            holding,
+        ));
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct WorkingSet {
     copies: Copies,
@@ -90,6 +107,10 @@ impl WorkingSet {
 
     pub fn len(&self) -> usize {
         self.copies.len()
+    }
+
+    pub fn warm<'k>(&self, keys: impl Iterator<Item = &'k BucketKey>) {
+        self.copies.warm(keys);
     }
 
     pub fn peek(&self, key: &BucketKey) -> Option<&Bucket> {

@@ -21,6 +21,8 @@ use crate::bounds::{BUCKET_SHARDS, SWEEP_ROUND};
 
 /// A snapshot's chunk ends with the shard that brings it to this size.
 const CHUNK_BYTES: usize = 1 << 20;
+/// Few enough for what they touch to stay in the nearest cache.
+const RECORDS_WARMED_TOGETHER: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LedgerTime {
@@ -102,22 +104,29 @@ impl BucketStore {
         let passed = time.now.at.since(self.time.now.at) * (100 + DRIFT_PERCENT) / 100;
         self.told_late_by = waited.unwrap_or_default().saturating_sub(passed);
         (self.sequence, self.time, self.told_at) = (sequence, time, told_at);
-        let mut rest = &records[..];
-        while let from @ [_, ..] = rest {
-            let record: Record<'_> = read(&mut rest);
-            if record.is_difference {
-                let stored = self.bucket(record.key, time.now.at);
-                let state = &codec::encode(&Bucket::patched(stored, read(&mut &*record.state)));
-                let whole = Record { is_difference: false, state, ..record };
-                self.put(&whole, &codec::encode(&whole));
-            } else {
-                self.put(&record, &from[..from.len() - rest.len()]);
+        let (mut rest, mut group) = (&records[..], Vec::with_capacity(RECORDS_WARMED_TOGETHER));
+        while !rest.is_empty() {
+            while group.len() < RECORDS_WARMED_TOGETHER
+                && let from @ [_, ..] = rest
+            {
+                let record: Record<'_> = read(&mut rest);
+                group.push((self.locate(record.key), record, &from[..from.len() - rest.len()]));
+            }
+            group.iter().for_each(|&((shard, hash), ..)| self.shards[shard].warm(hash));
+            for (location, record, encoded) in group.drain(..) {
+                if record.is_difference {
+                    let stored = self.bucket(record.key, time.now.at);
+                    let state = &codec::encode(&Bucket::patched(stored, read(&mut &*record.state)));
+                    let whole = Record { is_difference: false, state, ..record };
+                    self.put(location, &whole, &codec::encode(&whole));
+                } else {
+                    self.put(location, &record, encoded);
+                }
             }
         }
     }
 
-    fn put(&mut self, record: &Record<'_>, encoded: &[u8]) {
-        let (shard, hash) = self.locate(record.key);
+    fn put(&mut self, (shard, hash): (usize, u64), record: &Record<'_>, encoded: &[u8]) {
         if self.shards[shard].put(hash, record, encoded, &self.hasher) {
             *self.counts.entry(record.key.space).or_default() += 1;
         }

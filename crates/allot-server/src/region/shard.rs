@@ -115,6 +115,19 @@ impl Shard {
         self.recent.get(hash, key).or_else(|| self.settled.get(hash, key))
     }
 
+    /// Brings into the processor's cache what a search would read. That is five misses in a row, and a loop of these
+    /// calls waits for several buckets' at once.
+    #[inline]
+    pub fn warm(&self, hash: u64) {
+        let Pack { index, pages, .. } = &*self.settled;
+        let record = index.iter_hash(hash).next().map(|span| pages.get(*span)).unwrap_or_default();
+        std::hint::black_box((
+            Arc::strong_count(&self.settled),
+            record.first().copied(),
+            record.last().copied(),
+        ));
+    }
+
     /// `encoded` is the record's bytes. Returns whether the bucket is new.
     pub fn put(
         &mut self,
