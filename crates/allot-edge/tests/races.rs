@@ -148,6 +148,27 @@ fn an_outlook_is_that_of_the_loan_that_was_found() {
 }
 
 #[test]
+fn a_wait_is_that_of_the_refusal_that_was_found() {
+    explore(|till| {
+        let mut purse = OwnPurse::new(&till, PRINT).unwrap();
+        lend(&mut purse, Loan::Refusal { until: Moment(1 << 30), retry_at: Moment(1 << 31) });
+        let reader = thread::spawn({
+            let till = till.clone();
+            move || {
+                let purse = Purse::find(till.view(0), PRINT).unwrap();
+                purse.retry_at(Moment(1)).filter(|_| purse.is_current())
+            }
+        });
+        purse.sweep();
+        lend(
+            &mut purse,
+            Loan::Tokens { tokens: 1, until: Moment(1 << 40), then_asks: false, is_float: false },
+        );
+        assert!(reader.join().unwrap().is_none_or(|retry_at| retry_at == Moment(1 << 31)));
+    });
+}
+
+#[test]
 fn every_refusal_is_counted_once() {
     const REFUSAL: Loan = Loan::Refusal { until: Moment(1 << 30), retry_at: Moment(1 << 31) };
     explore(|till| {

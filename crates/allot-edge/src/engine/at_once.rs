@@ -540,6 +540,20 @@ mod tests {
     }
 
     #[test]
+    fn a_call_that_also_peeks_at_more_is_told_the_wait_for_that() {
+        let engine = engine_with(["1M/hour", "60/hour"]);
+        answer(&engine, "a", 100);
+        answer(&engine, "b", 0);
+        assert_eq!(refusal_by_wallets(&engine).rule, "b");
+        let Check::Decided(explained) =
+            engine.begin(&[REQUEST.cost(50).peek(), REQUEST], Purpose::Decide, true)
+        else {
+            panic!("it waits")
+        };
+        assert!(explained.decision.refusal.unwrap().retry_after.unwrap() > Duration::from_secs(49 * 60));
+    }
+
+    #[test]
     fn a_repeated_refusal_hides_no_longer_wait() {
         let engine = engine_with(["1/2h", "1/hour"]);
         answer(&engine, "b", 0);

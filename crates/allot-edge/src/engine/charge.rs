@@ -95,8 +95,8 @@ impl Charge<'_> {
 
     /// The purse, if it refuses this charge, and until when.
     fn refusing_purse<'t>(&self, till: &'t Till, now: Now) -> Option<(Purse<'t>, Moment)> {
-        let purse = self.purse(till).filter(|_| self.terms.price.spends == 1)?;
-        Some((purse, purse.retry_at(now.at)?))
+        let purse = self.purse(till).filter(|_| self.terms.price == Price::new(1, false))?;
+        Some((purse, purse.retry_at(now.at).filter(|_| purse.is_current())?))
     }
 
     fn is_shadow(&self) -> bool {

@@ -163,8 +163,13 @@ impl<'t> Purse<'t> {
         let words = till.outlook(self.place).filter(|_| self.seen.has_tokens(1))?;
         let outlook = Outlook::from_words(words.each_ref().map(|word| word.load(Acquire)))?;
         let stripes = if self.is_striped() { Word(self.place.word().load(Acquire)).count() } else { 1 };
-        let is_current = Word(self.word.load(Acquire)).is_same_loan(self.seen);
-        is_current.then_some((outlook, self.seen.tokens() * u64::from(stripes)))
+        self.is_current().then_some((outlook, self.seen.tokens() * u64::from(stripes)))
+    }
+
+    /// Whether all that has been read of the purse so far was of the loan that was found.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        Word(self.word.load(Acquire)).is_same_loan(self.seen)
     }
 }
 

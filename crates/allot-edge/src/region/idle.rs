@@ -1,4 +1,4 @@
-//! Wallets with nothing to report. They are kept for the balance they last heard, until that no longer matters.
+//! Wallets with nothing to report. They are kept for what they know of their buckets, until that no longer matters.
 
 use std::collections::VecDeque;
 use std::time::Duration;

@@ -28,6 +28,11 @@ impl Float {
         self.left.map(|left| (left.into(), self.until))
     }
 
+    /// Also of one that was used up sooner.
+    pub fn ends_at(&self) -> Option<Moment> {
+        (self.spent > 0).then_some(self.until)
+    }
+
     pub const fn end(&mut self) {
         self.left = None;
     }
@@ -40,7 +45,7 @@ impl Float {
 
     /// From then on the wallet has all its credit again.
     pub fn counts_until(&self) -> Moment {
-        if self.spent > 0 { self.until + ALLOWANCE_SPAN } else { self.until }
+        self.ends_at().map_or(self.until, |until| until + ALLOWANCE_SPAN)
     }
 }
 
@@ -188,6 +193,16 @@ mod tests {
             most = most.max(lately);
         }
         assert!(most == CREDIT && rests > 100, "{most} {rests}");
+    }
+
+    #[test]
+    fn a_wallet_that_has_used_up_its_float_is_not_idle_before_the_float_would_have_ended() {
+        let mut wallet = Wallet::new(1, &limit(10_000, 1), 0, false, START);
+        assert_eq!(pay(&mut wallet, 0), Some(Source::Float));
+        wallet.float.end();
+        wallet.take_tally();
+        let ends_at = (START + millis(10_025)).at;
+        assert_eq!([START.at, ends_at].map(|now| wallet.next_look(now)), [Some(ends_at), None]);
     }
 
     #[test]

@@ -47,8 +47,9 @@ impl Wallet {
     /// Estimates of the tokens left in the bucket, and of the time until it is full. `spent_unseen` is what
     /// the engine has spent of lent tokens.
     pub fn remaining(&mut self, spent_unseen: u64, now: Now) -> (u64, Duration) {
-        let (meter, budget) = self.meter(now);
-        estimates(meter, &budget, self.tokens.saturating_sub(spent_unseen))
+        let (mut meter, budget) = self.meter(now);
+        meter.spend(Micro::tokens(spent_unseen));
+        estimates(meter, &budget, self.tokens)
     }
 
     /// `None` for a shadow bucket, or one that the edge has been enforcing by itself.
@@ -71,15 +72,19 @@ mod tests {
     #[test]
     fn an_outlook_agrees_with_its_wallet() {
         for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingWindow] {
-            for region_share in [Share::WHOLE, Share::from_ppm(250_000)] {
+            // With no tokens, what is lent is a float or credit.
+            for (region_share, tokens) in
+                [(Share::WHOLE, 50), (Share::WHOLE, 0), (Share::from_ppm(250_000), 50)]
+            {
                 let limit = Limit { algorithm, ..limit(4000, 10) };
-                let mut wallet =
-                    Wallet { tokens: 50, region_share, ..Wallet::new(1, &limit, 0, false, START) };
+                let mut wallet = Wallet { tokens, region_share, ..Wallet::new(1, &limit, 0, false, START) };
                 wallet.heard.spend(Micro::tokens(700));
                 wallet.meter(START + millis(11_000));
                 wallet.heard.spend(Micro::tokens(300));
                 let words = wallet.outlook(40, START + millis(11_000)).unwrap().to_words();
-                for (ms, spent) in [(11_000, 0), (11_000, 7), (11_250, 40), (13_999, 40)] {
+                // The wallet does not know when those were spent, and so how much of them has been refilled.
+                let later = [(11_250, 40), (13_999, 40)].into_iter().filter(|_| tokens > 0);
+                for (ms, spent) in [(11_000, 0), (11_000, 7), (11_000, 40)].into_iter().chain(later) {
                     let (outlook, now) = (Outlook::from_words(words).unwrap(), START + millis(ms));
                     assert_eq!(outlook.remaining(&limit, 40 - spent, now), wallet.remaining(spent, now));
                 }

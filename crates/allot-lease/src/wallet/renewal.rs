@@ -71,7 +71,9 @@ impl Wallet {
         }
         let unknown = (self.tokens > 0 || self.counts_hits).then_some(on_grid(now + self.report_within()));
         let tallied = (self.tally != Tally::default()).then_some(on_grid(now + RENEW_EVERY));
-        self.report_due().into_iter().chain(unknown).chain(tallied).min()
+        // Or the wallet could be dropped, and its successor take another float at once.
+        let floated = self.float.ends_at().filter(|until| now < *until);
+        self.report_due().into_iter().chain(unknown).chain(tallied).chain(floated).min()
     }
 
     /// The rare token of a slow bucket should go to whoever asks next, unless this edge has long been busy.
