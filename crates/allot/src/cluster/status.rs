@@ -19,7 +19,7 @@ pub fn describe(status: &ClusterStatus) -> String {
         Clean(&status.region),
         status.term,
         count(all, "voter"),
-        table(header, status.nodes.iter().map(row)),
+        table(header, status.nodes.iter().map(|node| row(node, status.leader))),
     );
     for node in status.nodes.iter().filter(|node| !node.error.is_empty()) {
         text += &format!("\n\nNode {}: {}", node.id, Clean(&node.error));
@@ -27,12 +27,14 @@ pub fn describe(status: &ClusterStatus) -> String {
     text
 }
 
-fn row(node: &NodeStatus) -> [String; 8] {
+fn row(node: &NodeStatus, leader: Option<u64>) -> [String; 8] {
+    // A leader that has lost its majority goes on calling itself one.
+    let doubt = if node.role == "leader" && leader != Some(node.id) { " (unconfirmed)" } else { "" };
     let known = |text: String| if node.error.is_empty() { text } else { "-".to_owned() };
     [
         node.id.to_string(),
         node.address.clone(),
-        node.role.clone(),
+        format!("{}{doubt}", node.role),
         known(node.term.to_string()),
         known(node.applied_index.to_string()),
         known(size(node.log_bytes)),
@@ -45,5 +47,19 @@ pub fn size(bytes: u64) -> String {
     match bytes {
         ..1_048_576 => format!("{} KiB", bytes.div_ceil(1024)),
         _ => format!("{:.1} MiB", bytes as f64 / 1_048_576.0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_leader_with_no_majority_is_not_shown_as_leading() {
+        let node = NodeStatus { id: 3, role: "leader".into(), ..NodeStatus::default() };
+        assert_eq!(
+            [Some(3), None].map(|leader| row(&node, leader)[2].clone()),
+            ["leader", "leader (unconfirmed)"]
+        );
     }
 }
