@@ -2,6 +2,7 @@
 
 mod allocations;
 mod benchmarks;
+mod cores;
 mod keys;
 mod lease_load;
 mod peers;

@@ -10,6 +10,7 @@ use futures_util::StreamExt;
 use nix::unistd::Pid;
 
 use super::{dimensions, request};
+use crate::cores::crossing_time;
 use crate::keys::{self, Keys, Popularity};
 use crate::peers::{Governors, Limitador, Rate};
 use crate::process::{cpu_time_during, thread_cpu_time};
@@ -53,6 +54,8 @@ struct Timing {
     elapsed: Duration,
     outage_decisions: u64,
     waited: u64,
+    /// On several threads, the [`crossing_time`] before and after.
+    crossings: Option<[Duration; 2]>,
 }
 
 impl Timing {
@@ -77,6 +80,11 @@ impl Timing {
             (percent >= 0.1).then(|| format!("{percent:.1}% {what}"))
         };
         let note = part(self.outage_decisions, "decided by on_outage").or(part(self.waited, "waited"));
+        let crossings = self
+            .crossings
+            .map(|[before, after]| format!("cores {} and {} ns apart", before.as_nanos(), after.as_nanos()));
+        let note =
+            [crossings, note].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
         Row::new(work, self.cpu_seconds_each(), Unit::Seconds).note(note)
     }
 }
@@ -161,9 +169,10 @@ impl<'b> Timer<'b> {
         let span = if self.traffic.keys > 100_000 { ALLOWANCE_SPAN } else { self.bench.span(3.0) };
         let mut timings = [[Timing::default(); 2]; N];
         for (timings, threads) in timings.iter_mut().zip(threads) {
-            let before = limiter.stats();
+            let (crossing, before) = ((threads > 1).then(crossing_time), limiter.stats());
             *timings = self.run(threads, span, &ours, peer.as_ref())?;
             let after = limiter.stats();
+            timings[0].crossings = crossing.map(|before| [before, crossing_time()]);
             timings[0].outage_decisions = after.outage_decisions - before.outage_decisions;
             timings[0].waited = after.waited - before.waited;
             for timing in timings.iter().filter(|timing| timing.checks > 0) {
