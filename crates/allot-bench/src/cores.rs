@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 const SPAN: Duration = Duration::from_millis(10);
-const BURSTS: usize = 5;
+/// A slower burst had both threads on one core.
+const SLOWEST: Duration = Duration::from_micros(2);
 
 /// The time that a cache line takes from one running thread to another. It is the best of a few bursts, since other
-/// threads get in the way.
-pub fn crossing_time() -> Duration {
+/// threads get in the way. `None` if two threads never ran at once.
+pub fn crossing_time() -> Option<Duration> {
     let burst = |_| {
         let (crossings, started) = (AtomicU32::new(0), Instant::now());
         let play = |side| {
@@ -28,5 +29,5 @@ pub fn crossing_time() -> Duration {
         });
         started.elapsed() / crossings.into_inner().max(1)
     };
-    (0..BURSTS).map(burst).fold(Duration::MAX, Duration::min)
+    (0..50).map(burst).filter(|time| *time < SLOWEST).take(5).min()
 }

@@ -169,10 +169,10 @@ impl<'b> Timer<'b> {
         let span = if self.traffic.keys > 100_000 { ALLOWANCE_SPAN } else { self.bench.span(3.0) };
         let mut timings = [[Timing::default(); 2]; N];
         for (timings, threads) in timings.iter_mut().zip(threads) {
-            let (crossing, before) = ((threads > 1).then(crossing_time), limiter.stats());
+            let (crossing, before) = ((threads > 1).then(crossing_time).flatten(), limiter.stats());
             *timings = self.run(threads, span, &ours, peer.as_ref())?;
             let after = limiter.stats();
-            timings[0].crossings = crossing.map(|before| [before, crossing_time()]);
+            timings[0].crossings = crossing.and_then(|before| Some([before, crossing_time()?]));
             timings[0].outage_decisions = after.outage_decisions - before.outage_decisions;
             timings[0].waited = after.waited - before.waited;
             for timing in timings.iter().filter(|timing| timing.checks > 0) {
