@@ -154,10 +154,15 @@ impl Till {
         View { till: self, lines, home_shift: self.home_shift, lane: self.lane(thread) }
     }
 
+    /// The numbers of the places where a purse with this print can be.
+    fn near_home(&self, print: Print) -> Range<usize> {
+        let home = 2 * home_line(print, self.home_shift);
+        home..home + TILL_PLACES_SEARCHED
+    }
+
     #[cold]
     fn search(&self, print: Print) -> Option<(Place<'_>, Word)> {
-        let home = 2 * home_line(print, self.home_shift);
-        let places = (home..home + TILL_PLACES_SEARCHED).map(|number| self.place(number));
+        let places = self.near_home(print).map(|number| self.place(number));
         let with_words = places.map(|place| (place, Word(place.word().load(Acquire))));
         with_words.take_while(|(_, word)| word.0 != 0).find(|(place, _)| place.has(print))
     }
@@ -171,10 +176,7 @@ impl Till {
         let shut = |word| (Word(word).kind() == Word::FREE).then(|| Word(word).next(Word::SHUT, 0).0);
         let is_taken =
             |number: &usize| self.place(*number).word().fetch_update(AcqRel, Acquire, shut).is_ok();
-        let number = (2 * home_line(print, self.home_shift)..)
-            .take(TILL_PLACES_SEARCHED)
-            .filter(|_| print != BLANK)
-            .find(is_taken)?;
+        let number = self.near_home(print).filter(|_| print != BLANK).find(is_taken)?;
         self.set_print(number, print);
         self.taken.fetch_add(1, Relaxed);
         Some(number)

@@ -1,7 +1,7 @@
-//! A [`Decision`] on its way to the caller.
+//! The wallets' [`Decision`] on its way to the caller.
 //!
-//! Copying a `Decision` that has just been written stalls the processor for a third of a check. So the engine fills in
-//! plain fields, and they are put together once, in the caller's own code.
+//! Returned whole, it would share its memory with the purses' decision, and copying that just after it was written stalls
+//! the processor. So it comes back as plain fields, which are put together in the caller's own code.
 
 use std::time::Duration;
 
@@ -13,9 +13,9 @@ use crate::{Decision, Reason, Refusal};
 #[derive(Debug, Default)]
 pub struct Verdict {
     /// `None` if the request is admitted.
-    pub(super) reason: Option<Reason>,
-    pub(super) rule: SmolStr,
-    pub(super) retry_after_ns: Option<u64>,
+    reason: Option<Reason>,
+    rule: SmolStr,
+    retry_after_ns: Option<u64>,
     waited: bool,
     outage: bool,
 }
